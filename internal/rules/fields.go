@@ -1,0 +1,138 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxDepth         = 32 // of descriptors, and of merges
+	maxExpandedBytes = 32 << 20
+	nodeBytes        = 8 // what a YAML node counts for, beyond its text
+)
+
+// A section is a kind of mapping in a rule file.
+type section struct {
+	name   string
+	where  string
+	fields []string
+}
+
+var (
+	topSection        = section{"a rule file", "at the top of the file", []string{"domain", "descriptors"}}
+	descriptorSection = section{"a descriptor", "in a descriptor, level with its key", []string{
+		"key", "value", "rate_limit", "descriptors", "shadow_mode", "share_threshold",
+		"detailed_metric", "value_to_metric", "quota_mode", "metadata",
+	}}
+	limitSection = section{"rate_limit", "under rate_limit", []string{
+		"unit", "requests_per_unit", "period", "algorithm", "burst", "unlimited", "name", "replaces",
+	}}
+	replacesSection = section{"an entry of replaces", "in an entry of replaces", []string{"name"}}
+)
+
+// A field is a named value in a mapping. The zero field is one that is absent.
+type field struct {
+	name  string
+	line  int
+	value *yaml.Node
+}
+
+func (f field) present() bool { return f.value != nil }
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+// resolve follows an alias. Every node that is read passes through here and is counted,
+// which bounds the work that aliases can cause.
+func (l *loader) resolve(n *yaml.Node) *yaml.Node {
+	line := n.Line
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	if l.expanded += nodeBytes + len(n.Value); l.expanded > maxExpandedBytes {
+		l.stop(line, fmt.Sprintf("the rules expand to over %d MiB", maxExpandedBytes>>20), "use fewer aliases of aliases")
+	}
+	return n
+}
+
+// fields reads a resolved mapping by lower-case name, or returns nil if n is no mapping.
+func (l *loader) fields(n *yaml.Node, s section) map[string]field {
+	if n.Kind != yaml.MappingNode {
+		l.fail(n.Line, s.name+" must be a mapping", fmt.Sprintf("write its fields as in %q", s.fields[0]+": ..."))
+		return nil
+	}
+	return l.mapping(n, s, 0)
+}
+
+func (l *loader) mapping(n *yaml.Node, s section, depth int) map[string]field {
+	found := map[string]field{}
+	var merges []*yaml.Node
+	for i := 0; i+1 < len(n.Content) && !l.stopped; i += 2 {
+		line := n.Content[i].Line
+		key, value := l.resolve(n.Content[i]), l.resolve(n.Content[i+1])
+		name := strings.ToLower(key.Value)
+		switch {
+		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
+			for _, item := range value.Content {
+				merges = append(merges, l.resolve(item))
+			}
+		case key.ShortTag() == "!!merge":
+			merges = append(merges, value)
+		case !slices.Contains(s.fields, name):
+			l.unknownField(line, key.Value, s)
+		case found[name].present():
+			l.fail(line, fmt.Sprintf("%s is already set on line %d", name, found[name].line), `remove one, or start a new descriptor with "- "`)
+		default:
+			found[name] = field{name, line, value}
+		}
+	}
+	// A mapping's own fields win over merged ones, and earlier merges over later.
+	for _, merged := range merges {
+		switch {
+		case l.stopped:
+		case merged.Kind != yaml.MappingNode:
+			l.fail(n.Line, "<< can merge only mappings", "give it the alias of a mapping")
+		case depth >= maxDepth:
+			l.stop(n.Line, fmt.Sprintf("merges are nested over %d deep", maxDepth), "check for an anchor that merges itself")
+		default:
+			for name, f := range l.mapping(merged, s, depth+1) {
+				if !found[name].present() {
+					found[name] = f
+				}
+			}
+		}
+	}
+	return found
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+func (l *loader) unknownField(line int, written string, s section) {
+	bare := separators.Replace(strings.ToLower(written))
+	resembles := func(name string) bool { return separators.Replace(name) == bare }
+	if i := slices.IndexFunc(s.fields, resembles); i >= 0 {
+		l.fail(line, "unknown field "+quote(written), "write "+s.fields[i])
+		return
+	}
+	for _, home := range []section{descriptorSection, limitSection, topSection} {
+		if slices.ContainsFunc(home.fields, resembles) {
+			l.fail(line, "misplaced field "+quote(written), "it belongs "+home.where)
+			return
+		}
+	}
+	l.fail(line, "unknown field "+quote(written), s.name+" takes "+strings.Join(s.fields, ", "))
+}
+
+// list returns the unresolved items of a field that holds a list, or nothing.
+func (l *loader) list(f field, item section) []*yaml.Node {
+	if !f.present() || isNull(f.value) {
+		return nil
+	}
+	if f.value.Kind != yaml.SequenceNode {
+		l.fail(f.line, f.name+" must be a list", fmt.Sprintf("start each entry with %q", "- "+item.fields[0]+": ..."))
+		return nil
+	}
+	return f.value.Content
+}

@@ -1,0 +1,165 @@
+package rules
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	maxFileBytes     = 4 << 20
+	maxTotalBytes    = 16 << 20
+	maxFolderEntries = 10_000
+)
+
+type file struct {
+	path string
+	data []byte
+}
+
+// A snapshot is what the rule files held at one time, and what could not be read.
+type snapshot struct {
+	files  []file
+	errors problemList
+}
+
+func (s snapshot) equal(other snapshot) bool {
+	return slices.Equal(s.errors.found, other.errors.found) &&
+		slices.EqualFunc(s.files, other.files, func(a, b file) bool {
+			return a.path == b.path && bytes.Equal(a.data, b.data)
+		})
+}
+
+// A walk gathers a snapshot.
+type walk struct {
+	snapshot
+	visited map[string]bool // by real path, so that links can neither repeat a file nor loop
+	met     int             // rule files, readable or not
+	entries int
+	bytes   int
+}
+
+func readFiles(paths ...string) snapshot {
+	w := walk{visited: map[string]bool{}}
+	for _, path := range paths {
+		before := len(w.errors.found) + w.met
+		w.visit(path)
+		if len(w.errors.found)+w.met == before {
+			w.refuse(path, "no rule files in this folder", "add a file whose name ends in .yaml or .yml")
+		}
+	}
+	return w.snapshot
+}
+
+func (w *walk) visit(path string) {
+	info, err := os.Stat(path)
+	if err != nil {
+		w.unreadable(path, err)
+		return
+	}
+	if !info.IsDir() && !info.Mode().IsRegular() {
+		// Opening a pipe could block for ever.
+		w.refuse(path, "not a regular file", "save the rules in a file")
+		return
+	}
+	if w.repeats(path) {
+		w.met++
+		return
+	}
+	if info.IsDir() {
+		w.folder(path)
+	} else {
+		w.met++
+		w.file(path, info.Size())
+	}
+}
+
+func (w *walk) repeats(path string) bool {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	seen := w.visited[path]
+	w.visited[path] = true
+	return seen
+}
+
+func (w *walk) folder(path string) {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		w.unreadable(path, err)
+		return
+	}
+	if w.entries += len(entries); w.entries > maxFolderEntries {
+		w.refuse(path, fmt.Sprintf("more than %d files and folders to search", maxFolderEntries), "keep the rules in a folder of their own")
+		return
+	}
+	for _, entry := range entries {
+		// Hidden names are editors' scratch files, and a ConfigMap's ..data and its target,
+		// whose files are reached through the visible links beside them.
+		if strings.HasPrefix(entry.Name(), ".") || w.entries > maxFolderEntries {
+			continue
+		}
+		child := filepath.Join(path, entry.Name())
+		if ext := strings.ToLower(filepath.Ext(child)); ext == ".yaml" || ext == ".yml" || isFolder(child) {
+			w.visit(child)
+		}
+	}
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (w *walk) file(path string, size int64) {
+	if w.bytes > maxTotalBytes {
+		return
+	}
+	var data []byte
+	if size <= maxFileBytes {
+		var err error
+		if data, err = readAtMost(path, size, maxFileBytes+1); err != nil {
+			w.unreadable(path, err)
+			return
+		}
+	}
+	w.bytes += len(data)
+	switch {
+	case size > maxFileBytes, len(data) > maxFileBytes:
+		w.refuse(path, fmt.Sprintf("the file is over %d MiB", maxFileBytes>>20), "use wildcards, or split it into several domains")
+	case w.bytes > maxTotalBytes:
+		w.refuse(path, fmt.Sprintf("the rule files are over %d MiB in all", maxTotalBytes>>20), "use wildcards, or remove rules")
+	default:
+		w.files = append(w.files, file{path, data})
+	}
+}
+
+func readAtMost(path string, expected, most int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data := bytes.NewBuffer(make([]byte, 0, expected+bytes.MinRead))
+	_, err = data.ReadFrom(io.LimitReader(f, most))
+	return data.Bytes(), errors.Join(err, f.Close())
+}
+
+func (w *walk) unreadable(path string, err error) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	w.refuse(path, "cannot be read ("+err.Error()+")", "check the path and its permissions")
+}
+
+func (w *walk) refuse(path, cause, remedy string) {
+	w.errors.add(Problem{File: path, Cause: cause, Remedy: remedy})
+}

@@ -1,0 +1,40 @@
+package rules
+
+// Keys outlive the process and are shared between proxies, so their format is permanent:
+//
+//	cl:ALGORITHM:DOMAIN:NAME=VALUE:NAME~PATTERN...
+//
+// The algorithm is in the key because a store refuses state that another algorithm wrote.
+
+func keyPrefix(algorithm, domain string) string {
+	return string(appendEscaped([]byte("cl:"+algorithm+":"), domain))
+}
+
+// key returns the key for a descriptor that matched r.
+func (r *Rule) key(entries []Entry) string {
+	key := append(make([]byte, 0, 256), r.keyPrefix...)
+	for i, e := range entries {
+		key = appendEscaped(append(key, ':'), e.Name)
+		if n := r.path[i]; n.shared {
+			key = appendEscaped(append(key, '~'), n.value)
+		} else {
+			key = appendEscaped(append(key, '='), e.Value)
+		}
+	}
+	return string(key)
+}
+
+// appendEscaped percent-encodes the format's own punctuation, the braces that would
+// choose a cluster slot, and every byte that is not visible ASCII.
+func appendEscaped(key []byte, text string) []byte {
+	const hex = "0123456789ABCDEF"
+	for i := range len(text) {
+		switch b := text[i]; {
+		case b <= ' ', b >= '~', b == '%', b == ':', b == '=', b == '{', b == '}':
+			key = append(key, '%', hex[b>>4], hex[b&15])
+		default:
+			key = append(key, b)
+		}
+	}
+	return key
+}

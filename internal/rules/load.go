@@ -1,0 +1,224 @@
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxDescriptors = 100_000
+	maxDomainBytes = 255
+)
+
+// Load reads rule files, and the .yaml and .yml files under folders, as one Set.
+// The Problems are warnings. The error has a line for each error found, and comes with no Set.
+func Load(paths ...string) (*Set, []Problem, error) {
+	if len(paths) == 0 {
+		return nil, nil, errors.New("no rules to load: name a file or a folder")
+	}
+	return readFiles(paths...).compile(newLabelBook())
+}
+
+// A loader builds a Set. It carries on past an error, to report them all at once.
+type loader struct {
+	set              *Set
+	errors, warnings problemList
+	failures         int  // errors met, repeats included
+	stopped          bool // a bound on size was passed, so read no further
+	expanded         int
+	descriptors      int
+	defined          map[string]string // the place of each domain
+
+	path     string // of the file being read
+	domain   string
+	replaced map[mention]bool // in the domain being read
+}
+
+// A mention is a rule's name in an entry of replaces.
+type mention struct {
+	name string
+	line int
+}
+
+func (s snapshot) compile(labels *labelBook) (*Set, []Problem, error) {
+	l := loader{
+		set:     &Set{domains: map[string]*node{}, labels: labels},
+		errors:  problemList{slices.Clone(s.errors.found), s.errors.overflow},
+		defined: map[string]string{},
+	}
+	for _, f := range s.files {
+		if !l.stopped {
+			l.file(f)
+		}
+	}
+	if err := l.errors.err(); err != nil {
+		return nil, l.warnings.sorted(), err
+	}
+	return l.set, l.warnings.sorted(), nil
+}
+
+func (l *loader) warn(line int, cause, remedy string) {
+	if !l.stopped {
+		l.warnings.add(Problem{l.path, line, cause, remedy})
+	}
+}
+
+func (l *loader) fail(line int, cause, remedy string) {
+	l.failures++
+	if !l.stopped {
+		l.errors.add(Problem{l.path, line, cause, remedy})
+		l.stopped = l.errors.overflow != nil
+	}
+}
+
+func (l *loader) stop(line int, cause, remedy string) {
+	l.fail(line, cause, remedy)
+	l.stopped = true
+}
+
+func (l *loader) file(f file) {
+	l.path = f.path
+	roots, err := documents(f.data)
+	if err != nil {
+		l.errors.add(syntaxProblem(f, err))
+	} else if len(roots) == 0 {
+		l.fail(1, "the file is empty", "add domain and descriptors, or remove the file")
+	}
+	for _, root := range roots {
+		l.document(l.resolve(root))
+	}
+}
+
+func (l *loader) document(n *yaml.Node) {
+	fields := l.fields(n, topSection)
+	if fields == nil {
+		return
+	}
+	root := &node{}
+	var ok bool
+	if l.domain, ok = l.required(fields, "domain", n.Line); ok {
+		l.define(root, fields["domain"].line)
+	}
+	l.replaced = map[mention]bool{}
+	first := len(l.set.rules)
+	l.children(root, fields["descriptors"], nil, "")
+	if l.failures > 0 {
+		return // what follows would mistake rules that failed for rules that are absent
+	}
+	if len(root.children) == 0 {
+		l.warn(n.Line, "domain "+quote(l.domain)+" has no descriptors, so it allows everything", "add some, or remove the domain")
+	}
+	l.checkReplaced(l.set.rules[first:])
+}
+
+func (l *loader) define(root *node, line int) {
+	if place, taken := l.defined[l.domain]; taken {
+		l.fail(line, "domain "+quote(l.domain)+" is already defined at "+place, "keep each domain in one place")
+		return
+	}
+	if len(l.domain) > maxDomainBytes {
+		l.fail(line, fmt.Sprintf("domain is over %d bytes", maxDomainBytes), "shorten it")
+	}
+	l.defined[l.domain] = Problem{File: l.path, Line: line}.place()
+	l.set.domains[l.domain] = root
+}
+
+func (l *loader) checkReplaced(rules []*Rule) {
+	named := map[string]bool{}
+	for _, r := range rules {
+		named[r.name] = true
+	}
+	for _, m := range slices.SortedFunc(maps.Keys(l.replaced), func(a, b mention) int {
+		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.name, b.name))
+	}) {
+		if !named[m.name] {
+			l.warn(m.line, "no rule in this domain is named "+quote(m.name), "correct the name, or remove it from replaces")
+		}
+	}
+}
+
+// children reads the descriptors of parent, which has the given path and label.
+func (l *loader) children(parent *node, f field, path []*node, label string) {
+	for _, item := range l.list(f, descriptorSection) {
+		if l.descriptors++; l.descriptors > maxDescriptors {
+			l.stop(item.Line, fmt.Sprintf("more than %d descriptors, with aliases expanded", maxDescriptors), "use wildcards, or fewer aliases")
+		}
+		if len(path) >= maxDepth {
+			l.stop(item.Line, fmt.Sprintf("descriptors are nested over %d deep", maxDepth), "flatten them, and check for an anchor that contains itself")
+		}
+		if l.stopped {
+			return
+		}
+		if fields := l.fields(l.resolve(item), descriptorSection); fields != nil {
+			n := l.descriptor(parent, fields, item.Line)
+			path, label := slices.Concat(path, []*node{n}), fileLabel(label, n)
+			n.rule = l.rule(fields, path, label)
+			l.children(n, fields["descriptors"], path, label)
+		}
+	}
+}
+
+// descriptor reads the fields that decide what a descriptor matches, and adds it to parent.
+func (l *loader) descriptor(parent *node, fields map[string]field, line int) *node {
+	key, keyOK := l.required(fields, "key", line)
+	value, valueOK := l.literal(fields["value"])
+	n := &node{
+		key: key, value: value, line: line,
+		shared:        l.flag(fields["share_threshold"]),
+		valueToMetric: l.flag(fields["value_to_metric"]),
+	}
+	if !keyOK || !valueOK {
+		return n
+	}
+	if strings.Contains(key, "=") {
+		l.warn(fields["key"].line, "key "+quote(key)+" never matches, as CL.CHECK ends a name at its first =", "move the rest to value")
+	}
+	if isWildcard(key) {
+		l.warn(fields["key"].line, "the * in key "+quote(key)+" matches only itself", "for a wildcard, use value")
+	}
+	if f := fields["value"]; f.present() && value == "" {
+		l.warn(f.line, "an empty value matches every value", "fill it in, or remove it")
+	}
+	if n.shared && !isWildcard(value) {
+		l.fail(fields["share_threshold"].line, "share_threshold needs a wildcard", "put a * in value, or remove share_threshold")
+	}
+	if twin := parent.adopt(n); twin != nil {
+		l.fail(line, fmt.Sprintf("key %s with value %s is already on line %d", quote(key), quote(value), twin.line),
+			"remove one; for two limits on one thing, give each its own key")
+	}
+	return n
+}
+
+// rule reads the fields that decide what a descriptor does. It returns nil if there is no rate_limit.
+func (l *loader) rule(fields map[string]field, path []*node, label string) *Rule {
+	if f := fields["quota_mode"]; l.flag(f) {
+		l.warn(f.line, "quota_mode has no effect, so this limit denies on its own", "remove it")
+	}
+	if f := fields["metadata"]; f.present() {
+		if f.value.Kind != yaml.MappingNode && !isNull(f.value) {
+			l.fail(f.line, "metadata must be a mapping", "remove it")
+		}
+		l.warn(f.line, "metadata has no effect", "remove it, or make it a comment")
+	}
+	if !fields["rate_limit"].present() {
+		for _, name := range []string{"shadow_mode", "detailed_metric"} {
+			if f := fields[name]; l.flag(f) {
+				l.warn(f.line, name+" has no effect here, as nested rules do not inherit it", "put it beside each rate_limit")
+			}
+		}
+		return nil
+	}
+	r := l.limit(fields["rate_limit"])
+	r.Domain, r.Label, r.path = l.domain, label, path
+	r.keyPrefix = keyPrefix(r.Algorithm, r.Domain)
+	r.Shadow, r.detailed = l.flag(fields["shadow_mode"]), l.flag(fields["detailed_metric"])
+	r.valued = r.detailed || slices.ContainsFunc(path, func(n *node) bool { return n.valueToMetric })
+	l.set.rules = append(l.set.rules, r)
+	return r
+}

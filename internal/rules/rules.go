@@ -1,0 +1,181 @@
+// Package rules reads rate limit rules in Envoy's (Lyft's) YAML format, matches
+// requests against them, and reloads them when their files change.
+package rules
+
+import (
+	"slices"
+	"time"
+)
+
+// An Entry is one name=value pair of a request's descriptor.
+type Entry struct{ Name, Value string }
+
+// A Rule is one limit from a file. It is shared between calls and must not be changed.
+type Rule struct {
+	Domain    string
+	Label     string // names the rule in metrics; taken from the file alone
+	Count     int64  // requests per Period; 0 denies for good
+	Burst     int64  // the whole capacity: Count, unless a gcra rule sets it
+	Period    time.Duration
+	Algorithm string // gcra, fixed, sliding, counters or log
+	Shadow    bool   // count and report, but allow
+
+	name      string
+	replaces  []string
+	unlimited bool
+	path      []*node // the descriptors that lead here, outermost first
+	keyPrefix string
+	detailed  bool // every value of the request goes in the label
+	valued    bool // some value of the request goes in the label
+}
+
+// A Match is a limit to apply to a request. It shares no memory with the request.
+type Match struct {
+	Index int    // the descriptor's position in the request
+	Key   string // where the limit's state is stored
+	Label string // Rule.Label, with the request's values if the rule asks and the bounds allow
+	Rule  *Rule
+}
+
+// A Set holds the rules of one load. It is safe for concurrent use. A nil Set has no rules.
+type Set struct {
+	domains map[string]*node
+	rules   []*Rule
+	labels  *labelBook
+}
+
+// A node is a descriptor in a file, or the root of a domain.
+type node struct {
+	children      map[string]*choice // by key
+	rule          *Rule
+	key, value    string
+	line          int
+	shared        bool // share_threshold
+	valueToMetric bool
+}
+
+// A choice holds the sibling descriptors that have one key.
+type choice struct {
+	exact     map[string]*node // holds each wildcard too, under its own text, as in Envoy
+	wildcards *wildcardIndex
+	bare      *node
+}
+
+// Len returns the number of rules, unlimited ones included.
+func (s *Set) Len() int {
+	if s == nil {
+		return 0
+	}
+	return len(s.rules)
+}
+
+// Domains returns the number of domains.
+func (s *Set) Domains() int {
+	if s == nil {
+		return 0
+	}
+	return len(s.domains)
+}
+
+// Match returns the limits that apply to a request, in the order of its descriptors.
+// It leaves out descriptors that are unmatched, unlimited or replaced, and any
+// whose key an earlier one has. It keeps none of its arguments.
+func (s *Set) Match(domain string, descriptors [][]Entry) []Match {
+	if s == nil {
+		return nil
+	}
+	root := s.domains[domain]
+	if root == nil {
+		return nil
+	}
+	var matches []Match
+	var replaced map[string]bool
+	for i, entries := range descriptors {
+		rule := root.find(entries)
+		if rule == nil {
+			continue
+		}
+		if replaced == nil && len(rule.replaces) > 0 {
+			replaced = map[string]bool{}
+		}
+		for _, name := range rule.replaces {
+			replaced[name] = true
+		}
+		if !rule.unlimited {
+			matches = append(slices.Grow(matches, len(descriptors)-i), Match{Index: i, Rule: rule})
+		}
+	}
+
+	kept := matches[:0]
+	keys := map[string]bool{}
+	for _, m := range matches {
+		if replaced[m.Rule.name] {
+			continue
+		}
+		m.Key = m.Rule.key(descriptors[m.Index])
+		if len(matches) > 1 {
+			if keys[m.Key] {
+				continue
+			}
+			keys[m.Key] = true
+		}
+		m.Label = s.labels.label(m.Rule, descriptors[m.Index])
+		kept = append(kept, m)
+	}
+	return kept
+}
+
+// find follows one entry at each level, and never goes back to try another branch.
+func (n *node) find(entries []Entry) *Rule {
+	for _, e := range entries {
+		if n = n.children[e.Name].pick(e.Value); n == nil {
+			return nil
+		}
+	}
+	return n.rule
+}
+
+func (c *choice) pick(value string) *node {
+	if c == nil {
+		return nil
+	}
+	if n := c.exact[value]; n != nil {
+		return n
+	}
+	if n := c.wildcards.first(value); n != nil {
+		return n
+	}
+	return c.bare
+}
+
+// adopt adds a child, unless a sibling has its key and value: then it returns that sibling.
+func (n *node) adopt(child *node) (twin *node) {
+	if n.children == nil {
+		n.children = map[string]*choice{}
+	}
+	c := n.children[child.key]
+	if c == nil {
+		c = &choice{}
+		n.children[child.key] = c
+	}
+	if child.value == "" {
+		if twin = c.bare; twin == nil {
+			c.bare = child
+		}
+		return twin
+	}
+	if twin = c.exact[child.value]; twin != nil {
+		return twin
+	}
+	if c.exact == nil {
+		c.exact = map[string]*node{}
+	}
+	c.exact[child.value] = child
+	if isWildcard(child.value) {
+		if c.wildcards == nil {
+			c.wildcards = &wildcardIndex{}
+		}
+		c.wildcards.add(child)
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package rules
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+	"sort"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// documents parses a file into the root of each document that is not empty. Aliases stay unexpanded.
+func documents(data []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document.Content) > 0 && !isNull(document.Content[0]) {
+			roots = append(roots, document.Content[0])
+		}
+	}
+}
+
+var parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+// syntaxProblem explains the error that documents returned for f.
+func syntaxProblem(f file, err error) Problem {
+	cause, line := err.Error(), 1
+	if m := parserPrefix.FindStringSubmatch(cause); m != nil {
+		cause = cause[len(m[0]):]
+		if n, err := strconv.Atoi(m[1]); err == nil {
+			line = n
+		}
+	}
+	remedy := "check the indentation, colons and quotes here and just above"
+	switch {
+	case strings.Contains(cause, "UTF-"), strings.Contains(cause, "Unicode"), strings.Contains(cause, "control characters"):
+		remedy = "save the file as UTF-8 text"
+	case strings.Contains(cause, "unknown anchor"), strings.Contains(cause, "alphabetic or numeric"):
+		cause = "an alias with no anchor before it"
+		remedy = "put quotes around a value that starts with *, or define the anchor first"
+	case strings.Contains(cause, "cannot start any token"), strings.Contains(cause, "tab character"):
+		remedy = "indent with spaces, not tabs, and put quotes around a value that starts with punctuation"
+	}
+	if exact, ok := failingLine(f.data, err); ok {
+		line = exact
+	}
+	return Problem{f.path, line, "invalid YAML (" + cause + ")", remedy}
+}
+
+// failingLine finds the first line at which data fails with err. The parser itself names
+// no line for some errors, and for others the line where the enclosing block began.
+// The search parses the file many times, so large files go without.
+func failingLine(data []byte, err error) (line int, ok bool) {
+	const mostBytes = 256 << 10
+	isUTF16 := bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff"))
+	if len(data) > mostBytes || isUTF16 {
+		return 0, false
+	}
+	var ends []int
+	end := 0
+	for text := range bytes.Lines(data) {
+		end += len(text)
+		ends = append(ends, end)
+	}
+	return 1 + sort.Search(len(ends)-1, func(i int) bool {
+		_, got := documents(data[:ends[i]])
+		return got != nil && got.Error() == err.Error()
+	}), len(ends) > 1
+}

@@ -1,0 +1,116 @@
+package rules
+
+import (
+	"math"
+	"strings"
+)
+
+func isWildcard(value string) bool { return strings.Contains(value, "*") }
+
+// A wildcardIndex finds the first of many patterns that matches a value without trying
+// them all. It files prefix*inner*suffix by its prefix, then by its suffix, then by one
+// piece of the inner part, and tries only the patterns whose three are all in the value.
+type wildcardIndex struct {
+	byPrefix trie[trie[bucket]]
+	size     int
+}
+
+// A bucket holds the patterns that have one prefix and one suffix.
+type bucket struct {
+	plain   pattern          // the first that has nothing but stars between them, if any
+	byPiece *trie[[]pattern] // the others, each list in the file's order
+	filed   map[string]int   // the length of each list
+}
+
+type pattern struct {
+	order int
+	inner string // between the first star and the last
+	node  *node
+}
+
+func (w *wildcardIndex) add(n *node) {
+	first, last := strings.IndexByte(n.value, '*'), strings.LastIndexByte(n.value, '*')
+	p := pattern{order: w.size, inner: strings.Trim(n.value[first:last], "*"), node: n}
+	w.size++
+	b := w.byPrefix.entry(n.value[:first], forward).entry(n.value[last+1:], backward)
+	if p.inner == "" {
+		if b.plain.node == nil {
+			b.plain = p
+		}
+		return
+	}
+	if b.byPiece == nil {
+		b.byPiece, b.filed = &trie[[]pattern]{}, map[string]int{}
+	}
+	rarest := ""
+	for piece := range strings.SplitSeq(p.inner, "*") {
+		if piece != "" && (rarest == "" || b.filed[piece] < b.filed[rarest]) {
+			rarest = piece
+		}
+	}
+	b.filed[rarest]++
+	list := b.byPiece.entry(rarest, forward)
+	*list = append(*list, p)
+}
+
+// first returns the descriptor of the earliest pattern that matches value, or nil.
+func (w *wildcardIndex) first(value string) *node {
+	if w == nil {
+		return nil
+	}
+	best := pattern{order: math.MaxInt}
+	for p, rest := &w.byPrefix, value; p != nil; p, rest = p.step(rest, forward) {
+		for s, middle := p.value, rest; s != nil; s, middle = s.step(middle, backward) {
+			if s.value != nil {
+				best = s.value.earliest(middle, best)
+			}
+		}
+	}
+	return best.node
+}
+
+// earliest returns the first of best and the patterns that match middle,
+// which is a value without the bucket's prefix and suffix.
+func (b *bucket) earliest(middle string, best pattern) pattern {
+	if b.plain.node != nil && b.plain.order < best.order {
+		best = b.plain
+	}
+	if b.byPiece == nil {
+		return best
+	}
+	// Without this, a value that repeats a piece would cost the square of its length.
+	tried := map[*[]pattern]bool{}
+	for i := range len(middle) {
+		for t, rest := b.byPiece.step(middle[i:], forward); t != nil; t, rest = t.step(rest, forward) {
+			if t.value != nil && !tried[t.value] {
+				tried[t.value] = true
+				best = earliestOf(*t.value, middle, best)
+			}
+		}
+	}
+	return best
+}
+
+func earliestOf(patterns []pattern, middle string, best pattern) pattern {
+	for _, p := range patterns {
+		if p.order >= best.order {
+			break
+		}
+		if containsInOrder(middle, p.inner) {
+			return p
+		}
+	}
+	return best
+}
+
+// containsInOrder reports whether text holds the star-separated pieces, one after another.
+// Taking each at its earliest place leaves the most for the rest, so one pass decides.
+func containsInOrder(text, pieces string) bool {
+	for piece := range strings.SplitSeq(pieces, "*") {
+		var found bool
+		if _, text, found = strings.Cut(text, piece); !found {
+			return false
+		}
+	}
+	return true
+}
