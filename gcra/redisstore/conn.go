@@ -1,0 +1,70 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cellproxy/cellproxy/internal/batch"
+	"github.com/cellproxy/cellproxy/internal/call"
+)
+
+// once is a command that go-redis does not send again when its reply is lost.
+// Left to itself, it would run a script four times.
+type once struct{ *redis.StringCmd }
+
+func (once) NoRetry() bool { return true }
+
+// conn is a batch.Conn on go-redis. A batch belongs to no one caller, so it
+// runs under the client's own timeouts.
+type conn struct{ client redis.UniversalClient }
+
+func (c conn) Do(_ time.Time, runs []*batch.Run) {
+	ctx := context.Background()
+	if len(runs) == 1 {
+		cmd := command(ctx, runs[0])
+		take(runs[0], cmd, c.client.Process(ctx, cmd))
+		return
+	}
+	pipe := c.client.Pipeline()
+	cmds := make([]once, len(runs))
+	for i, run := range runs {
+		cmds[i] = command(ctx, run)
+		_ = pipe.Process(ctx, cmds[i]) // only queues
+	}
+	_, err := pipe.Exec(ctx)
+	for i, cmd := range cmds {
+		if cmd.Err() == nil && cmd.Val() == "" {
+			take(runs[i], cmd, err) // never sent
+		} else {
+			take(runs[i], cmd, cmd.Err())
+		}
+	}
+}
+
+func command(ctx context.Context, run *batch.Run) once {
+	args := make([]any, 0, 3+len(run.Keys)+len(run.Args))
+	if run.Whole {
+		args = append(args, "eval", run.Script.Body, len(run.Keys))
+	} else {
+		args = append(args, "evalsha", run.Script.SHA, len(run.Keys))
+	}
+	for _, key := range run.Keys {
+		args = append(args, key)
+	}
+	for _, arg := range run.Args {
+		args = append(args, arg)
+	}
+	cmd := redis.NewStringCmd(ctx, args...)
+	cmd.SetFirstKeyPos(3)
+	return once{cmd}
+}
+
+func take(run *batch.Run, cmd once, err error) {
+	run.Reply, run.Err = append(run.Reply[:0], cmd.Val()...), err
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		run.Err = call.FromRedis(reply.Error())
+	}
+}

@@ -1,0 +1,92 @@
+package redisstore
+
+import (
+	"context"
+	"hash/maphash"
+	"slices"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cellproxy/cellproxy/internal/batch"
+	"github.com/cellproxy/cellproxy/internal/slot"
+)
+
+// A router has a queue for each server, so that a slow one holds up no other.
+type router struct {
+	client redis.UniversalClient
+	group  func(key string) uint64
+	only   *batch.Queue // where the client shows no servers
+
+	mu     sync.RWMutex
+	queues map[*redis.Client]*batch.Queue
+}
+
+// maxQueues bounds the queues of servers that have left.
+const maxQueues = 4096
+
+func newRouter(client redis.UniversalClient) *router {
+	r := &router{client: client, queues: map[*redis.Client]*batch.Queue{}}
+	switch client.(type) {
+	case *redis.Client:
+		r.only = r.newQueue(client)
+	case *redis.ClusterClient:
+		r.group = func(key string) uint64 { return uint64(slot.Of(key)) }
+	case *redis.Ring:
+	default:
+		// Keys with one hash tag are together under any client.
+		seed := maphash.MakeSeed()
+		r.group = func(key string) uint64 { return maphash.String(seed, slot.Tag(key)) }
+		r.only = r.newQueue(client)
+	}
+	return r
+}
+
+func (r *router) newQueue(client redis.UniversalClient) *batch.Queue {
+	return &batch.Queue{Conns: []batch.Conn{conn{client}, conn{client}}, Group: r.group}
+}
+
+func (r *router) queue(ctx context.Context, key string) (*batch.Queue, error) {
+	var server *redis.Client
+	var err error
+	via := r.client
+	switch client := r.client.(type) {
+	case *redis.ClusterClient:
+		server, err = client.MasterForKey(ctx, key)
+	case *redis.Ring:
+		server, err = client.GetShardClientForKey(key)
+		via = server
+	default:
+		return r.only, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.mu.RLock()
+	q := r.queues[server]
+	r.mu.RUnlock()
+	if q != nil {
+		return q, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.queues) >= maxQueues {
+		clear(r.queues)
+	}
+	if r.queues[server] == nil {
+		r.queues[server] = r.newQueue(via)
+	}
+	return r.queues[server], nil
+}
+
+// together reports whether one script call can have all of keys.
+func (r *router) together(keys []string) bool {
+	return !slices.ContainsFunc(keys[1:], func(key string) bool {
+		if ring, ok := r.client.(*redis.Ring); ok {
+			first, err := ring.GetShardClientForKey(keys[0])
+			this, _ := ring.GetShardClientForKey(key)
+			return err != nil || first != this
+		}
+		return r.group != nil && r.group(key) != r.group(keys[0])
+	})
+}

@@ -1,0 +1,78 @@
+package gcra
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/cell"
+)
+
+// A Store keeps arrival times and decides requests against them, atomically.
+// It is safe for concurrent use. Behaviour is added to a store by wrapping it.
+type Store interface {
+	Take(ctx context.Context, req Request) (Result, error)
+}
+
+// A Bucket is a key and the limit that applies to it.
+type Bucket struct {
+	Key   string
+	Limit Limit
+}
+
+// A Request is one call to a Store. Most programs use a Limiter or AllowAll,
+// and only wrappers see one.
+type Request struct {
+	Key   string
+	Limit Limit
+	// Cost is as for Decide.
+	Cost int64
+	// And names up to 15 more buckets, under other keys. All are charged, or none.
+	And []Bucket
+	// MaxWait also allows a request that would fit within that time. It is
+	// charged now, and the caller must wait for Result.Delay.
+	MaxWait time.Duration
+	// Extra asks for up to that many more units on top of a positive Cost, if
+	// they fit now. A store may grant fewer, or none.
+	Extra int64
+}
+
+const maxBuckets = 16
+
+// Validate returns an error that wraps ErrInvalid if stores would refuse r.
+func (r *Request) Validate() error {
+	if r.Limit.valid && r.MaxWait == 0 && r.Extra == 0 && len(r.And) == 0 {
+		return nil
+	}
+	if err := r.Limit.Validate(); err != nil {
+		return err
+	}
+	problem := ""
+	switch {
+	case r.MaxWait < 0 || r.Extra < 0:
+		problem = "MaxWait and Extra must not be negative"
+	case r.MaxWait > r.Limit.longestWait():
+		problem = "MaxWait and the time to regain the whole burst must add up to at most 200 years"
+	case len(r.And) > 0 && (r.MaxWait > 0 || r.Extra > 0):
+		problem = "MaxWait and Extra apply to one bucket only"
+	case len(r.And) >= maxBuckets:
+		problem = "at most 16 buckets can be charged together"
+	}
+	if problem != "" {
+		return fmt.Errorf("%w: %s", ErrInvalid, problem)
+	}
+	for i, b := range r.And {
+		if err := b.Limit.Validate(); err != nil {
+			return err
+		}
+		if b.Key == r.Key || slices.ContainsFunc(r.And[:i], func(o Bucket) bool { return o.Key == b.Key }) {
+			return fmt.Errorf("%w: bucket %d repeats a key: give each limit its own", ErrInvalid, i+1)
+		}
+	}
+	return nil
+}
+
+func (l Limit) longestWait() time.Duration {
+	return cell.MaxSpan - time.Duration(l.cell.Tolerance())
+}

@@ -1,0 +1,190 @@
+package keyspace
+
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"iter"
+	"math"
+	"sync"
+)
+
+// A record is one key and its value, inside a page:
+//
+//	number (8 bytes) | expiry (8) | key length, object flag, database (4) | key
+//
+// Records hold no pointers, so ten million keys cost the garbage collector
+// next to nothing. A deleted record has expiry 0, and stays until a sweep.
+type record []byte
+
+const (
+	headerSize = 20
+	objectFlag = 1 << 8 // the number is a position in shard.objects
+	lengthBits = 9
+
+	offsetBits = 14
+	maxPage    = 1 << offsetBits
+	placeBits  = 40 // a slot is hash bits | page number + 1 | offset
+)
+
+func (r record) number() int64  { return int64(binary.LittleEndian.Uint64(r)) }
+func (r record) expires() int64 { return int64(binary.LittleEndian.Uint64(r[8:])) }
+func (r record) meta() uint32   { return binary.LittleEndian.Uint32(r[16:]) }
+func (r record) db() uint8      { return r[16] }
+func (r record) isObject() bool { return r.meta()&objectFlag != 0 }
+func (r record) size() int      { return headerSize + int(r.meta()>>lengthBits) }
+func (r record) key() []byte    { return r[headerSize:r.size()] }
+
+func (r record) set(number, expires int64, object bool) {
+	binary.LittleEndian.PutUint64(r, uint64(number))
+	binary.LittleEndian.PutUint64(r[8:], uint64(expires))
+	meta := r.meta() &^ objectFlag
+	if object {
+		meta |= objectFlag
+	}
+	binary.LittleEndian.PutUint32(r[16:], meta)
+}
+
+// weight is how many keys a key counts as against the cap, which thereby
+// bounds memory too.
+func weight(keyLength int) int64 { return 1 + int64(keyLength/256) }
+
+// A shard is an open-addressed hash table over append-only pages.
+type shard struct {
+	mu sync.Mutex
+	table
+	earliest int64 // no record expires before this
+}
+
+type table struct {
+	slots   []uint64
+	pages   [][]byte
+	objects []Object
+	records int
+}
+
+func mix(hash uint64, db uint8) uint64 { return hash ^ uint64(db)*0x9e3779b97f4a7c15 }
+
+// home skips the hash's low bits, which chose the shard.
+func (t *table) home(hash uint64) int { return int(hash>>maxShardBits) & (len(t.slots) - 1) }
+
+func (t *table) find(hash uint64, db uint8, key string) record {
+	if len(t.slots) == 0 {
+		return nil
+	}
+	for i := t.home(hash); t.slots[i] != 0; i = (i + 1) & (len(t.slots) - 1) {
+		slot := t.slots[i]
+		if slot>>placeBits != hash>>placeBits {
+			continue
+		}
+		place := slot & (1<<placeBits - 1)
+		r := record(t.pages[place>>offsetBits-1][place&(maxPage-1):])
+		if r.db() == db && string(r.key()) == key {
+			return r
+		}
+	}
+	return nil
+}
+
+func (t *table) link(hash uint64, page, offset int) {
+	i := t.home(hash)
+	for t.slots[i] != 0 {
+		i = (i + 1) & (len(t.slots) - 1)
+	}
+	t.slots[i] = hash>>placeBits<<placeBits | uint64(page+1)<<offsetBits | uint64(offset)
+}
+
+// extend makes room for one record at the end of the last page.
+func (t *table) extend(size int) (r record, page, offset int) {
+	page = len(t.pages) - 1
+	if page < 0 || len(t.pages[page])+size > cap(t.pages[page]) {
+		page++
+		t.pages = append(t.pages, make([]byte, 0, max(size, 128<<min(page, offsetBits-7))))
+	}
+	offset = len(t.pages[page])
+	t.pages[page] = t.pages[page][:offset+size]
+	t.records++
+	return t.pages[page][offset:], page, offset
+}
+
+// add appends a deleted record for a key that has none.
+func (t *table) add(seed maphash.Seed, hash uint64, db uint8, key string) record {
+	if (t.records+1)*4 > len(t.slots)*3 {
+		t.reindex(seed)
+	}
+	r, page, offset := t.extend(headerSize + len(key))
+	binary.LittleEndian.PutUint32(r[16:], uint32(len(key))<<lengthBits|uint32(db))
+	copy(r[headerSize:], key)
+	t.link(hash, page, offset)
+	return r
+}
+
+// reindex builds slots with room for at least one more record.
+func (t *table) reindex(seed maphash.Seed) {
+	size := 8
+	for (t.records+1)*4 > size*3 {
+		size *= 2
+	}
+	t.slots = make([]uint64, size)
+	for p, page := range t.pages {
+		for offset := 0; offset < len(page); {
+			r := record(page[offset:])
+			t.link(mix(maphash.Bytes(seed, r.key()), r.db()), p, offset)
+			offset += r.size()
+		}
+	}
+}
+
+func (t *table) all() iter.Seq[record] {
+	return func(yield func(record) bool) {
+		for _, page := range t.pages {
+			for len(page) > 0 {
+				size := record(page).size()
+				if !yield(page[:size]) {
+					return
+				}
+				page = page[size:]
+			}
+		}
+	}
+}
+
+// sweep drops the expired records if they are at least one in every `worth`,
+// and returns their weight.
+func (s *shard) sweep(seed maphash.Seed, now int64, worth int) (freed int64) {
+	if s.earliest > now {
+		return 0
+	}
+	dead, earliest := 0, int64(math.MaxInt64)
+	for r := range s.all() {
+		if r.expires() <= now {
+			dead++
+		} else {
+			earliest = min(earliest, r.expires())
+		}
+	}
+	if dead > 0 && dead < s.records/worth {
+		return 0
+	}
+	s.earliest = earliest
+	if dead == 0 {
+		return 0
+	}
+	var kept table
+	for r := range s.all() {
+		if r.expires() <= now {
+			freed += weight(len(r.key()))
+			continue
+		}
+		moved, _, _ := kept.extend(len(r))
+		copy(moved, r)
+		if r.isObject() {
+			moved.set(int64(len(kept.objects)), r.expires(), true)
+			kept.objects = append(kept.objects, s.objects[r.number()])
+		}
+	}
+	if kept.records > 0 {
+		kept.reindex(seed)
+	}
+	s.table = kept
+	return freed
+}

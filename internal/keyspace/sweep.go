@@ -1,0 +1,80 @@
+package keyspace
+
+import (
+	"math"
+	"time"
+	"weak"
+)
+
+const (
+	sweepBudget = 16 << 10 // records visited in one go, which bounds the pause
+	sweepPause  = 5 * time.Millisecond
+	sweepPeriod = time.Second
+	// A routine sweep copies a shard only when one record in four has expired.
+	routineWorth = 4
+	reclaimTries = 3
+)
+
+// Held is the weight that counts against the cap: live keys, and expired ones
+// that no sweep has reached.
+func (s *Space) Held() int64 { return s.weight.Load() }
+
+// Reclaim drops expired keys after ErrFull, with no key locked, and reports
+// whether another try is worthwhile. Its work is bounded, so that refusals
+// stay quick.
+func (s *Space) Reclaim(try int) bool {
+	if try >= reclaimTries {
+		return false
+	}
+	var freed int64
+	for n, visited := 0, 0; n < len(s.shards) && visited < sweepBudget; n++ {
+		f, v := s.sweep(s.shardOf(uint64(s.cursor.Add(1))), math.MaxInt)
+		freed, visited = freed+f, visited+v
+	}
+	return freed > 0 || s.weight.Load() < s.maxKeys
+}
+
+func (s *Space) sweep(index, worth int) (freed int64, visited int) {
+	sh := &s.shards[index]
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if sh.records == 0 {
+		return 0, 0
+	}
+	now := s.Now()
+	if sh.earliest > now {
+		return 0, sh.records / 16 // cheap, but a large Space need not look at every shard
+	}
+	visited = sh.records
+	freed = sh.sweep(s.seed, now, worth)
+	s.weight.Add(-freed)
+	return freed, visited
+}
+
+func (s *Space) startSweeping() {
+	if !s.sweeping.Load() && s.sweeping.CompareAndSwap(false, true) {
+		sweepAfter(weak.Make(s), sweepPeriod, 0)
+	}
+}
+
+// sweepAfter runs on a timer for as long as the Space has keys and is reachable.
+func sweepAfter(space weak.Pointer[Space], pause time.Duration, next int) {
+	time.AfterFunc(pause, func() {
+		s := space.Value()
+		if s == nil {
+			return
+		}
+		for visited := 0; next < len(s.shards); next++ {
+			if visited >= sweepBudget {
+				sweepAfter(space, sweepPause, next)
+				return
+			}
+			_, v := s.sweep(next, routineWorth)
+			visited += v
+		}
+		s.sweeping.Store(false)
+		if s.weight.Load() > 0 {
+			s.startSweeping()
+		}
+	})
+}

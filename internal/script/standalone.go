@@ -1,0 +1,7 @@
+package script
+
+// Standalone lists the scripts that users run with no proxy. Each is
+// lua/Name.lua, and Function in the function library.
+var Standalone = []struct{ Name, Function string }{
+	{"throttle", "cl_throttle"},
+}

@@ -1,0 +1,29 @@
+// Package lua holds the limiter commands as Redis scripts, for use with no
+// proxy. The .lua files beside this one are the same text.
+package lua
+
+import (
+	"strings"
+
+	"github.com/cellproxy/cellproxy/internal/script"
+)
+
+//go:generate go run ../internal/script/generate
+
+// Throttle returns CL.THROTTLE as a script. Its one key and its arguments,
+// replies and errors are the command's.
+func Throttle() string { return script.Source("throttle") }
+
+// Library returns the scripts as the Redis 7 function library "cellproxy", for
+// FUNCTION LOAD. Throttle is its function cl_throttle.
+func Library() string {
+	var out strings.Builder
+	out.WriteString("#!lua name=cellproxy\n")
+	for _, s := range script.Standalone {
+		// A library's top level has no string, math or table, so all is inside.
+		out.WriteString("\nredis.register_function('" + s.Function + "', function(KEYS, ARGV)\n")
+		out.WriteString(script.Source(s.Name))
+		out.WriteString("end)\n")
+	}
+	return out.String()
+}
