@@ -107,7 +107,7 @@ func (l *loader) mapping(n *yaml.Node, s section, depth int) map[string]field {
 	return found
 }
 
-var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+var separators = strings.NewReplacer("_", "", "-", "", " ", "", "\u00a0", "")
 
 func (l *loader) unknownField(line int, written string, s section) {
 	bare := separators.Replace(strings.ToLower(written))

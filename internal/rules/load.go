@@ -123,7 +123,7 @@ func (l *loader) define(root *node, line int) {
 		return
 	}
 	if len(l.domain) > maxDomainBytes {
-		l.fail(line, fmt.Sprintf("domain is over %d bytes", maxDomainBytes), "shorten it")
+		l.stop(line, fmt.Sprintf("domain is over %d bytes", maxDomainBytes), "shorten it")
 	}
 	l.defined[l.domain] = Problem{File: l.path, Line: line}.place()
 	l.set.domains[l.domain] = root

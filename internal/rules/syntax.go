@@ -53,6 +53,20 @@ func syntaxProblem(f file, err error) Problem {
 	if exact, ok := failingLine(f.data, err); ok {
 		line = exact
 	}
+	// Text pasted from a web page fails in ways that the parser cannot name.
+	n := 0
+	for text := range bytes.Lines(f.data) {
+		if n++; n > line {
+			break
+		}
+		text, _, _ = bytes.Cut(text, []byte("#"))
+		switch {
+		case bytes.HasPrefix(text, []byte("```")):
+			return Problem{f.path, n, "invalid YAML (a Markdown code fence)", "remove the lines that start with ```"}
+		case n >= line-1 && bytes.Contains(text, []byte("\u00a0")):
+			return Problem{f.path, n, "invalid YAML (a no-break space)", "replace it with a plain space"}
+		}
+	}
 	return Problem{f.path, line, "invalid YAML (" + cause + ")", remedy}
 }
 
