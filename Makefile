@@ -1,0 +1,55 @@
+# docs/testing.md describes these targets.
+
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)
+IMAGES ?= redis:6.0 redis:7.0 redis:8.0 valkey/valkey:8.1
+CELLPROXY_SOAK ?= 3m
+
+# Tests depend on the server, which go test's cache knows nothing of.
+GOTEST = scripts/gotest.sh -count=1 $(TESTFLAGS)
+# Every package whose tests start a server.
+REDIS_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
+	awk '/\/internal\/testredis/ || $$1 ~ /\/(integration|compat)(\/|$$)/ { print $$1 }')
+
+.PHONY: test lint linter test-matrix test-clients soak bench dist generate redis
+
+test: redis
+	$(GOTEST) -race ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+
+test-matrix:
+	@failed=; for image in $(IMAGES); do \
+		echo "== $$image"; \
+		CELLPROXY_TEST_SERVER=container CELLPROXY_TEST_IMAGE=$$image $(GOTEST) -race $(REDIS_PACKAGES) || failed="$$failed $$image"; \
+	done; \
+	[ -z "$$failed" ] || { echo "FAIL on$$failed"; exit 1; }
+
+test-clients: redis
+	scripts/need.sh redis-tools python3-redis ruby-redis php-cli php-redis node-redis
+	$(GOTEST) -tags clients -run Clients ./integration/...
+
+soak: redis
+	CELLPROXY_TEST_REQUIRE=1 CELLPROXY_SOAK=$(CELLPROXY_SOAK) go test -count=1 -race -v -timeout 0 -run TestFaults $(TESTFLAGS) ./integration/
+
+bench:
+	scripts/need.sh redis-server redis-tools haproxy
+	go run ./internal/bench $(BENCHFLAGS)
+
+dist:
+	scripts/dist.sh
+
+generate:
+	go generate ./...
+
+# With an engine, the tests get their own image.
+redis:
+	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
+		{ [ "$$CELLPROXY_TEST_SERVER" != local ] && docker info >/dev/null 2>&1; } || scripts/need.sh redis-server
+
+linter: $(LINT)
+
+$(LINT):
+	GOBIN=$(CURDIR)/bin go install -ldflags=-s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
