@@ -33,6 +33,9 @@ linters:
       - path: ^(internal|cmd)/
         linters: [revive]
         text: "^exported:"
+      # Redis 6 has no CLUSTER SHARDS.
+      - linters: [staticcheck]
+        text: ClusterSlots is deprecated
 
 issues:
   max-issues-per-linter: 0

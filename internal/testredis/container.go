@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,7 +17,11 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 	"github.com/testcontainers/testcontainers-go"
+	tclog "github.com/testcontainers/testcontainers-go/log"
 )
+
+// Under -v, testcontainers would bury the one line that names the server.
+func init() { tclog.SetDefault(log.New(io.Discard, "", 0)) }
 
 // openContainer starts the test binary's one container. It shares the machine's network, so the
 // loopback addresses that cluster nodes and sentinels announce hold on both sides.

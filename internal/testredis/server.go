@@ -187,9 +187,12 @@ func (s *Server) ping() error {
 	if _, err := io.WriteString(conn, "QUIT\r\n"); err != nil {
 		return err
 	}
-	if answer, err := io.ReadAll(conn); len(answer) == 0 {
-		return errors.Join(errors.New("no answer"), err)
+	if _, err := conn.Read(make([]byte, 1)); err != nil {
+		return err
 	}
+	// A sentinel refuses QUIT, but hangs up on this.
+	_ = conn.(interface{ CloseWrite() error }).CloseWrite()
+	_, _ = io.Copy(io.Discard, conn)
 	return nil
 }
 

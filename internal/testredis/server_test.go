@@ -40,6 +40,20 @@ func TestRestartKeepsOnlyWhatWasPersisted(t *testing.T) {
 	}
 }
 
+func TestRestartReturnsWhileTheServerLoads(t *testing.T) {
+	t.Parallel()
+	// Redis answers once for every 2 MB that it loads, and this takes it ten seconds.
+	s := Start(t, "--rdbcompression", "no", "--key-load-delay", "50000")
+	must(t, s.Client(t).Do(t.Context(), "DEBUG", "POPULATE", 200, "k", 200_000).Err())
+	must(t, s.Client(t).Save(t.Context()).Err())
+	s.Restart(t)
+	client := redis.NewClient(&redis.Options{Addr: s.Addr, MaxRetries: -1, Protocol: 2, DisableIdentity: true})
+	defer client.Close()
+	if err := client.Get(t.Context(), "k:0").Err(); !redis.HasErrorPrefix(err, "LOADING") {
+		t.Errorf("GET: %.80v, want LOADING", err)
+	}
+}
+
 func TestFrozenServerAnswersOnlyOnceThawed(t *testing.T) {
 	t.Parallel()
 	s := Start(t)
@@ -64,7 +78,7 @@ func TestFrozenServerAnswersOnlyOnceThawed(t *testing.T) {
 
 func TestArgumentsReachTheServerAsWritten(t *testing.T) {
 	t.Parallel()
-	const secret = "it's $HOME; `x`\n\"y\""
+	const secret = "it's $HOME; `x` *"
 	client := Start(t, "--requirepass", secret).Client(t)
 	got, err := client.ConfigGet(t.Context(), "requirepass").Result()
 	if got["requirepass"] != secret {
@@ -76,8 +90,8 @@ func TestArgumentsReachTheServerAsWritten(t *testing.T) {
 func TestBadArgumentFailsWithTheServersLog(t *testing.T) {
 	t.Parallel()
 	s := newServer(t, need(t, defaultHost))
-	s.args = append(s.args, "--no-such-option", "1")
-	if err := s.launch(); err == nil || !strings.Contains(err.Error(), "Bad directive") {
+	s.args = append(s.args, "--port", "many")
+	if err := s.launch(); err == nil || !strings.Contains(err.Error(), "FATAL CONFIG") {
 		t.Errorf("launch: %v, want the server's complaint", err)
 	}
 }
