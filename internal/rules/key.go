@@ -15,8 +15,8 @@ func (r *Rule) key(entries []Entry) string {
 	key := append(make([]byte, 0, 256), r.keyPrefix...)
 	for i, e := range entries {
 		key = appendEscaped(append(key, ':'), e.Name)
-		if n := r.path[i]; n.shared {
-			key = appendEscaped(append(key, '~'), n.value)
+		if r.shares && r.path[i].shared {
+			key = appendEscaped(append(key, '~'), r.path[i].value)
 		} else {
 			key = appendEscaped(append(key, '='), e.Value)
 		}

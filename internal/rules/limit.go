@@ -28,19 +28,18 @@ var (
 )
 
 // limit reads a rate_limit into the parts of a Rule that it decides.
-func (l *loader) limit(f field) *Rule {
-	r := &Rule{}
+func (l *loader) limit(r *Rule, f field) {
 	var fields map[string]field
 	if !isNull(f.value) {
 		if fields = l.fields(f.value, limitSection); fields == nil {
-			return r
+			return
 		}
 	}
 	r.name, _ = l.text(fields["name"])
 	r.replaces = l.replaces(fields["replaces"], r.name)
 	if r.unlimited = l.flag(fields["unlimited"]); r.unlimited {
 		l.checkUnlimited(fields)
-		return r
+		return
 	}
 
 	before := l.failures
@@ -61,7 +60,6 @@ func (l *loader) limit(f field) *Rule {
 	if l.failures == before {
 		l.checkBounds(r, fields)
 	}
-	return r
 }
 
 func (l *loader) checkUnlimited(fields map[string]field) {

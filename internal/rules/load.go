@@ -35,9 +35,10 @@ type loader struct {
 	descriptors      int
 	defined          map[string]string // the place of each domain
 
-	path     string // of the file being read
-	domain   string
-	replaced map[mention]bool // in the domain being read
+	path        string // of the file being read
+	domain      string
+	replaced    map[mention]bool  // in the domain being read
+	keyPrefixes map[string]string // for that domain, by algorithm
 }
 
 // A mention is a rule's name in an entry of replaces.
@@ -105,7 +106,10 @@ func (l *loader) document(n *yaml.Node) {
 	if l.domain, ok = l.required(fields, "domain", n.Line); ok {
 		l.define(root, fields["domain"].line)
 	}
-	l.replaced = map[mention]bool{}
+	l.replaced, l.keyPrefixes = map[mention]bool{}, map[string]string{}
+	for _, algorithm := range algorithms {
+		l.keyPrefixes[algorithm] = keyPrefix(algorithm, l.domain)
+	}
 	first := len(l.set.rules)
 	l.children(root, fields["descriptors"], nil, "")
 	if l.failures > 0 {
@@ -158,7 +162,7 @@ func (l *loader) children(parent *node, f field, path []*node, label string) {
 		if fields := l.fields(l.resolve(item), descriptorSection); fields != nil {
 			n := l.descriptor(parent, fields, item.Line)
 			path, label := slices.Concat(path, []*node{n}), fileLabel(label, n)
-			n.rule = l.rule(fields, path, label)
+			l.rule(n, fields, path, label)
 			l.children(n, fields["descriptors"], path, label)
 		}
 	}
@@ -195,8 +199,8 @@ func (l *loader) descriptor(parent *node, fields map[string]field, line int) *no
 	return n
 }
 
-// rule reads the fields that decide what a descriptor does. It returns nil if there is no rate_limit.
-func (l *loader) rule(fields map[string]field, path []*node, label string) *Rule {
+// rule reads the fields that decide what the descriptor n does.
+func (l *loader) rule(n *node, fields map[string]field, path []*node, label string) {
 	if f := fields["quota_mode"]; l.flag(f) {
 		l.warn(f.line, "quota_mode has no effect, so this limit denies on its own", "remove it")
 	}
@@ -212,13 +216,15 @@ func (l *loader) rule(fields map[string]field, path []*node, label string) *Rule
 				l.warn(f.line, name+" has no effect here, as nested rules do not inherit it", "put it beside each rate_limit")
 			}
 		}
-		return nil
+		return
 	}
-	r := l.limit(fields["rate_limit"])
+	n.hasRule = true
+	r := &n.rule
+	l.limit(r, fields["rate_limit"])
 	r.Domain, r.Label, r.path = l.domain, label, path
-	r.keyPrefix = keyPrefix(r.Algorithm, r.Domain)
+	r.keyPrefix = l.keyPrefixes[r.Algorithm]
+	r.shares = slices.ContainsFunc(path, func(n *node) bool { return n.shared })
 	r.Shadow, r.detailed = l.flag(fields["shadow_mode"]), l.flag(fields["detailed_metric"])
 	r.valued = r.detailed || slices.ContainsFunc(path, func(n *node) bool { return n.valueToMetric })
 	l.set.rules = append(l.set.rules, r)
-	return r
 }

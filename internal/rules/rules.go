@@ -12,21 +12,24 @@ type Entry struct{ Name, Value string }
 
 // A Rule is one limit from a file. It is shared between calls and must not be changed.
 type Rule struct {
-	Domain    string
-	Label     string // names the rule in metrics; taken from the file alone
-	Count     int64  // requests per Period; 0 denies for good
-	Burst     int64  // the whole capacity: Count, unless a gcra rule sets it
-	Period    time.Duration
-	Algorithm string // gcra, fixed, sliding, counters or log
-	Shadow    bool   // count and report, but allow
-
-	name      string
+	// What Match reads comes first, to share a cache line: in a large Set, misses are most of its cost.
+	keyPrefix string
 	replaces  []string
 	unlimited bool
-	path      []*node // the descriptors that lead here, outermost first
-	keyPrefix string
-	detailed  bool // every value of the request goes in the label
+	shares    bool // some descriptor on the path has share_threshold
 	valued    bool // some value of the request goes in the label
+	detailed  bool // every value does
+
+	Shadow    bool   // count and report, but allow
+	Label     string // names the rule in metrics; taken from the file alone
+	Domain    string
+	Count     int64 // requests per Period; 0 denies for good
+	Burst     int64 // the whole capacity: Count, unless a gcra rule sets it
+	Period    time.Duration
+	Algorithm string // gcra, fixed, sliding, counters or log
+
+	name string
+	path []*node // the descriptors that lead here, outermost first
 }
 
 // A Match is a limit to apply to a request. It shares no memory with the request.
@@ -46,8 +49,9 @@ type Set struct {
 
 // A node is a descriptor in a file, or the root of a domain.
 type node struct {
+	hasRule       bool
+	rule          Rule
 	children      map[string]*choice // by key
-	rule          *Rule
 	key, value    string
 	line          int
 	shared        bool // share_threshold
@@ -132,7 +136,10 @@ func (n *node) find(entries []Entry) *Rule {
 			return nil
 		}
 	}
-	return n.rule
+	if !n.hasRule {
+		return nil
+	}
+	return &n.rule
 }
 
 func (c *choice) pick(value string) *node {

@@ -84,20 +84,22 @@ func randomText(rng *rand.Rand, alphabet string, most int) string {
 
 func TestWildcardIndexAgreesWithTryingEachPattern(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
+	ascii := strings.NewReplacer("\xc3", "x", "\xa9", "y") // regexp takes only UTF-8
+	for round := range 300 {
+		letters := []string{"ab", "1aé"}[round%2] // the second has a byte in each word of a byteSet
 		var index wildcardIndex
 		var nodes []*node
 		var models []*regexp.Regexp
 		for range 1 + rng.IntN(30) {
-			n := &node{value: randomText(rng, "aabb*", 5) + "*" + randomText(rng, "aabb*", 5)}
+			n := &node{value: randomText(rng, letters+letters+"*", 4) + "*" + randomText(rng, letters+letters+"*", 4)}
 			index.add(n)
 			nodes = append(nodes, n)
-			models = append(models, regexp.MustCompile("^"+strings.ReplaceAll(n.value, "*", ".*")+"$"))
+			models = append(models, regexp.MustCompile("^"+strings.ReplaceAll(ascii.Replace(n.value), "*", ".*")+"$"))
 		}
 		for range 50 {
-			value := randomText(rng, "ab", 10)
+			value := randomText(rng, letters, 10)
 			var want *node
-			if i := slices.IndexFunc(models, func(m *regexp.Regexp) bool { return m.MatchString(value) }); i >= 0 {
+			if i := slices.IndexFunc(models, func(m *regexp.Regexp) bool { return m.MatchString(ascii.Replace(value)) }); i >= 0 {
 				want = nodes[i]
 			}
 			if got := index.first(value); got != want {
@@ -151,7 +153,7 @@ func TestKeysNeverCollide(t *testing.T) {
 	for range 30_000 {
 		text := func() string { return randomText(rng, ":=~%3A{", 3) }
 		owner := text()
-		r := &Rule{keyPrefix: keyPrefix("fixed", owner)}
+		r := &Rule{keyPrefix: keyPrefix("fixed", owner), shares: true}
 		var entries []Entry
 		for range 1 + rng.IntN(2) {
 			e := Entry{text(), text()}

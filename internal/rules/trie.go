@@ -1,6 +1,9 @@
 package rules
 
-import "strings"
+import (
+	"math/bits"
+	"slices"
+)
 
 // A direction says from which end a trie reads its strings.
 type direction bool
@@ -29,20 +32,35 @@ func (d direction) cut(s string, n int) (head, rest string) {
 // A trie is a radix tree that finds which of its strings begin, or end, a text.
 // Every call on one trie must use the same direction.
 type trie[T any] struct {
-	edge     string // the bytes between the parent and this node
-	initials string // the leading byte of each child's edge
-	children []trie[T]
-	value    *T
+	edge     string    // the bytes between the parent and this node
+	children []trie[T] // in the order of their initials
+	initials byteSet   // the leading byte of each child's edge
+	value    T         // zero where no string ends
 }
 
-// entry returns the value for s, which it adds if need be.
+type byteSet [4]uint64
+
+func (s *byteSet) add(b byte) { s[b/64] |= 1 << (b % 64) }
+
+func (s *byteSet) has(b byte) bool { return s[b/64]&(1<<(b%64)) != 0 }
+
+// below counts the members less than b.
+func (s *byteSet) below(b byte) int {
+	n := bits.OnesCount64(s[b/64] & (1<<(b%64) - 1))
+	for _, word := range s[:b/64] {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+// entry returns the value for s, which it adds if need be. The pointer is good until the next call.
 func (t *trie[T]) entry(s string, d direction) *T {
 	for s != "" {
-		i := strings.IndexByte(t.initials, d.at(s, 0))
-		if i < 0 {
-			i = len(t.children)
-			t.initials += string([]byte{d.at(s, 0)})
-			t.children = append(t.children, trie[T]{edge: s})
+		initial := d.at(s, 0)
+		i := t.initials.below(initial)
+		if !t.initials.has(initial) {
+			t.initials.add(initial)
+			t.children = slices.Insert(t.children, i, trie[T]{edge: s})
 		}
 		t = &t.children[i]
 		common := 0
@@ -52,26 +70,20 @@ func (t *trie[T]) entry(s string, d direction) *T {
 		if common < len(t.edge) {
 			head, rest := d.cut(t.edge, common)
 			t.edge = rest
-			*t = trie[T]{edge: head, initials: string([]byte{d.at(rest, 0)}), children: []trie[T]{*t}}
+			*t = trie[T]{edge: head, children: []trie[T]{*t}}
+			t.initials.add(d.at(rest, 0))
 		}
 		_, s = d.cut(s, common)
 	}
-	if t.value == nil {
-		t.value = new(T)
-	}
-	return t.value
+	return &t.value
 }
 
 // step returns the child whose edge is at d's end of text, or nil, and the text beyond that edge.
 func (t *trie[T]) step(text string, d direction) (*trie[T], string) {
-	if text == "" || t.initials == "" {
+	if text == "" || t.children == nil || !t.initials.has(d.at(text, 0)) {
 		return nil, ""
 	}
-	i := strings.IndexByte(t.initials, d.at(text, 0))
-	if i < 0 {
-		return nil, ""
-	}
-	child := &t.children[i]
+	child := &t.children[t.initials.below(d.at(text, 0))]
 	if len(child.edge) > len(text) {
 		return nil, ""
 	}

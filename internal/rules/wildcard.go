@@ -17,9 +17,15 @@ type wildcardIndex struct {
 
 // A bucket holds the patterns that have one prefix and one suffix.
 type bucket struct {
-	plain   pattern          // the first that has nothing but stars between them, if any
-	byPiece *trie[[]pattern] // the others, each list in the file's order
-	filed   map[string]int   // the length of each list
+	plain  *node       // the first that has nothing but stars between them, if any
+	order  int         // plain's
+	pieces *pieceIndex // the others
+}
+
+// A pieceIndex files each pattern under the piece that the fewest before it were filed under.
+type pieceIndex struct {
+	byPiece trie[[]pattern] // each list in the file's order
+	filed   map[string]int  // the length of each list
 }
 
 type pattern struct {
@@ -34,22 +40,26 @@ func (w *wildcardIndex) add(n *node) {
 	w.size++
 	b := w.byPrefix.entry(n.value[:first], forward).entry(n.value[last+1:], backward)
 	if p.inner == "" {
-		if b.plain.node == nil {
-			b.plain = p
+		if b.plain == nil {
+			b.plain, b.order = n, p.order
 		}
 		return
 	}
-	if b.byPiece == nil {
-		b.byPiece, b.filed = &trie[[]pattern]{}, map[string]int{}
+	if b.pieces == nil {
+		b.pieces = &pieceIndex{filed: map[string]int{}}
 	}
+	b.pieces.add(p)
+}
+
+func (x *pieceIndex) add(p pattern) {
 	rarest := ""
 	for piece := range strings.SplitSeq(p.inner, "*") {
-		if piece != "" && (rarest == "" || b.filed[piece] < b.filed[rarest]) {
+		if piece != "" && (rarest == "" || x.filed[piece] < x.filed[rarest]) {
 			rarest = piece
 		}
 	}
-	b.filed[rarest]++
-	list := b.byPiece.entry(rarest, forward)
+	x.filed[rarest]++
+	list := x.byPiece.entry(rarest, forward)
 	*list = append(*list, p)
 }
 
@@ -60,9 +70,12 @@ func (w *wildcardIndex) first(value string) *node {
 	}
 	best := pattern{order: math.MaxInt}
 	for p, rest := &w.byPrefix, value; p != nil; p, rest = p.step(rest, forward) {
-		for s, middle := p.value, rest; s != nil; s, middle = s.step(middle, backward) {
-			if s.value != nil {
-				best = s.value.earliest(middle, best)
+		for s, middle := &p.value, rest; s != nil; s, middle = s.step(middle, backward) {
+			if b := &s.value; b.plain != nil && b.order < best.order {
+				best = pattern{order: b.order, node: b.plain}
+			}
+			if pieces := s.value.pieces; pieces != nil {
+				best = pieces.earliest(middle, best)
 			}
 		}
 	}
@@ -71,20 +84,14 @@ func (w *wildcardIndex) first(value string) *node {
 
 // earliest returns the first of best and the patterns that match middle,
 // which is a value without the bucket's prefix and suffix.
-func (b *bucket) earliest(middle string, best pattern) pattern {
-	if b.plain.node != nil && b.plain.order < best.order {
-		best = b.plain
-	}
-	if b.byPiece == nil {
-		return best
-	}
+func (x *pieceIndex) earliest(middle string, best pattern) pattern {
 	// Without this, a value that repeats a piece would cost the square of its length.
 	tried := map[*[]pattern]bool{}
 	for i := range len(middle) {
-		for t, rest := b.byPiece.step(middle[i:], forward); t != nil; t, rest = t.step(rest, forward) {
-			if t.value != nil && !tried[t.value] {
-				tried[t.value] = true
-				best = earliestOf(*t.value, middle, best)
+		for t, rest := x.byPiece.step(middle[i:], forward); t != nil; t, rest = t.step(rest, forward) {
+			if t.value != nil && !tried[&t.value] {
+				tried[&t.value] = true
+				best = earliestOf(t.value, middle, best)
 			}
 		}
 	}
