@@ -14,8 +14,16 @@ import (
 // replies and errors are the command's.
 func Throttle() string { return script.Source("throttle") }
 
+// Limit returns CL.LIMIT as a script. It takes a key for each limit, and the
+// command's other arguments. Its replies and errors are the command's.
+func Limit() string { return script.Source("limit") }
+
+// RL returns the RL.* commands as a script. It takes one key, and then a
+// command's name and its other arguments. Its replies and errors are the command's.
+func RL() string { return script.Source("rl") }
+
 // Library returns the scripts as the Redis 7 function library "cellproxy", for
-// FUNCTION LOAD. Throttle is its function cl_throttle.
+// FUNCTION LOAD. Its functions are cl_throttle, cl_limit and rl.
 func Library() string {
 	var out strings.Builder
 	out.WriteString("#!lua name=cellproxy\n")

@@ -4,4 +4,6 @@ package script
 // lua/Name.lua, and Function in the function library.
 var Standalone = []struct{ Name, Function string }{
 	{"throttle", "cl_throttle"},
+	{"limit", "cl_limit"},
+	{"rl", "rl"},
 }

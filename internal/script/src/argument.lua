@@ -1,0 +1,26 @@
+-- Reading arguments, with the errors of the commands.
+local function quote(text)
+  return "'" .. string.gsub(string.sub(text, 1, 128), '[%z\r\n]', ' ') .. "'"
+end
+
+local function integer(name, text, least, most)
+  local number = match(text, '^%+?%d+$') and text + 0
+  if not number or number < least or number > most then
+    fail(format('ERR %s must be a whole number from %d to %d, not ', name, least, most) .. quote(text))
+  end
+  return number
+end
+
+local function unknown(kind, text, choices)
+  fail('ERR unknown ' .. kind .. ' ' .. quote(text) .. ': use ' .. choices)
+end
+
+-- valueAfter returns the value of the option at ARGV[position].
+local function valueAfter(position)
+  return ARGV[position + 1] or fail('ERR ' .. string.upper(ARGV[position]) .. ' needs a value after it')
+end
+
+-- answer turns pcall's results into the script's reply.
+local function answer(ok, reply)
+  return ok and reply or { err = reply }
+end

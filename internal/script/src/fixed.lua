@@ -1,0 +1,22 @@
+-- fixed keeps "f:period:window:used". Window n starts n periods after 1970.
+local function fixed(key, count, period)
+  local stored, window, used = checked(redis.pcall('GET', key), 'fixed'), floor(now / period), 0
+  if stored then
+    local oldPeriod, oldWindow, oldUsed = match(stored, '^f:(%d+):(%d+):(%d+)$')
+    if not oldPeriod then
+      foreign('fixed')
+    elseif oldPeriod + 0 == period and oldWindow + 0 >= window then
+      -- A call from before the stored window counts in it.
+      window, used = oldWindow + 0, oldUsed + 0
+    end
+  end
+
+  local left, denied, write = (window + 1) * period - now, cost > count - used
+  if counts(denied) then
+    used = addCost(used)
+    write = function()
+      command('PSETEX', key, lifeText(left), format('f:%d:%d:%d', period, window, used))
+    end
+  end
+  return denied, count - used, denied and left or 0, used > 0 and left or 0, write
+end

@@ -1,0 +1,121 @@
+-- CL.LIMIT as a script, with the command's replies, errors and stored values.
+--
+--   redis-cli --eval limit.lua ip:1 user:7 , 100 1m AND 5000 1d USING sliding COST 2
+--
+-- KEYS:  a key for each limit
+-- ARGV:  count period [BURST n] [USING algorithm] [AND count period ...]...
+--        [COST n] [PEEK] [STRICT] [MAXWAIT duration] [AT unix-ms]
+-- Reply: limited, limit, remaining, wait_ms, reset_ms, index
+
+local callerTime
+--#include clock
+
+--#include decide
+
+--#include argument
+
+local algorithms = { gcra = gcra, fixed = fixed, sliding = sliding, counters = counters, log = log }
+local units = { [''] = 1000, ms = 1, s = 1000, m = 60000, h = 3600000, d = 86400000 }
+
+-- duration takes a unit in any case, but for "M", which could mean months.
+local function duration(name, text, least)
+  local digits, suffix = match(text, '^%+?(%d+)(%a?%a?)$')
+  local unit = digits and suffix ~= 'M' and units[string.lower(suffix)]
+  if not unit or digits * unit < least or digits * unit > maxSpan then
+    local range = 'ERR %s must be whole seconds, or a whole number with ms, s, m, h or d, from %dms to 200 years, not '
+    fail(format(range, name, least) .. quote(text))
+  end
+  return digits * unit
+end
+
+-- given has the options so far, by keyword.
+local given = {}
+
+-- readOption returns the position after the option.
+local function readOption(word, position)
+  if given[word] then
+    fail('ERR ' .. word .. ' is given twice: remove one')
+  elseif word == 'PEEK' or word == 'STRICT' then
+    given[word] = true
+    return position + 1
+  elseif word == 'BURST' or word == 'COST' then
+    given[word] = integer(word, valueAfter(position), 0, maxInteger)
+  elseif word == 'AT' then
+    given.AT = integer(word, valueAfter(position), 0, 2900000000000)
+  elseif word == 'MAXWAIT' then
+    given.MAXWAIT = duration(word, valueAfter(position), 0)
+  elseif word == 'USING' then
+    local name = valueAfter(position)
+    given.USING = algorithms[string.lower(name)] or unknown('USING algorithm', name, 'gcra, fixed, sliding, counters or log')
+  else
+    unknown('option', ARGV[position], 'BURST, USING, AND, COST, PEEK, STRICT, MAXWAIT or AT')
+  end
+  return position + 2
+end
+
+local function newLimit(key, count, period, alone)
+  local algorithm, burst = given.USING or gcra, given.BURST or count
+  if given.BURST and algorithm ~= gcra then
+    fail('ERR BURST works only with gcra: remove BURST or USING')
+  elseif given.MAXWAIT and (not alone or given.STRICT or algorithm ~= gcra) then
+    fail('ERR MAXWAIT works only with one gcra limit: not with AND, STRICT or another algorithm')
+  elseif algorithm == log and count > 100000 then
+    fail('ERR count must be at most 100000 for log: lower it, or use counters')
+  elseif count == 0 then
+    return { closed, key, 0 }
+  elseif algorithm ~= gcra then
+    return { algorithm, key, count, period }
+  end
+  local intervalMs, intervalNs = floor(period / count), divide(period % count, 0, split(count))
+  local toleranceMs, toleranceNs = multiply(intervalMs, intervalNs, split(burst))
+  if intervalMs + intervalNs == 0 then
+    fail('ERR count must be at most one a nanosecond for gcra: lower it, or use fixed')
+  elseif exceeds(toleranceMs, toleranceNs, maxSpan - (given.MAXWAIT or 0), 0) then
+    fail('ERR BURST * period / count, plus MAXWAIT, must be at most 200 years')
+  end
+  return { gcra, key, burst, period, intervalMs, intervalNs }
+end
+
+local function usage()
+  fail('ERR each limit needs a key, a count and a period: CL.LIMIT key count period [BURST n] [USING algorithm] '
+    .. '[AND key count period ...] [COST n] [PEEK] [STRICT] [MAXWAIT duration] [AT unix-ms]')
+end
+
+-- readLimit reads a limit and any options, and returns the position of the next AND too.
+local function readLimit(index, position)
+  if not KEYS[index] or not ARGV[position + 1] then
+    usage()
+  end
+  local count, period = integer('count', ARGV[position], 0, maxInteger), duration('period', ARGV[position + 1], 1)
+  position, given.BURST, given.USING = position + 2, nil, nil
+  while ARGV[position] and string.upper(ARGV[position]) ~= 'AND' do
+    position = readOption(string.upper(ARGV[position]), position)
+  end
+  return newLimit(KEYS[index], count, period, index == 1 and not ARGV[position]), position
+end
+
+local function readLimits()
+  local limits, seen, position = {}, {}, 0
+  for index = 1, 16 do
+    limits[index], position = readLimit(index, position + 1)
+    if seen[KEYS[index]] then
+      fail('ERR key ' .. quote(KEYS[index]) .. ' is given twice: give each limit its own key')
+    elseif not ARGV[position] then
+      return index == #KEYS and limits or usage()
+    end
+    seen[KEYS[index]] = true
+  end
+  fail('ERR AND joins at most 16 limits: make several calls')
+end
+
+local ok, reply = pcall(function()
+  local limits = readLimits()
+  cost, strict, maxWait = given.COST or 1, given.STRICT, given.MAXWAIT or 0
+  setTime(given.AT or -1)
+  local deniers, index, remaining, wait, reset = decide(limits, given.PEEK)
+  return { min(deniers, 1), limits[index + 1][3], remaining, wait, reset, index }
+end)
+if reply == '' then
+  reply = "ERR the key's value is not an arrival time (an integer from 0 to 2^63-1): use another key, or delete this one"
+end
+return answer(ok, reply)

@@ -1,0 +1,65 @@
+-- scale divides number * part by whole, for a part of at most the whole, and
+-- returns the remainder too. A product past 2^53 is built a bit at a time.
+local function scale(number, part, whole)
+  local product = number * part
+  if product <= maxInteger then
+    return floor(product / whole), product % whole
+  end
+  local quotient, rest = 0, 0
+  local function carry(amount)
+    if rest >= whole - amount then
+      quotient, rest = quotient + 1, rest - (whole - amount)
+    else
+      rest = rest + amount
+    end
+  end
+  for power = 52, 0, -1 do
+    quotient = quotient * 2
+    carry(rest)
+    if number >= 2 ^ power then
+      number = number - 2 ^ power
+      carry(part)
+    end
+  end
+  return quotient, rest
+end
+
+-- longestOverlap is the last at which a window's count weighs no more than room, which is less than it.
+local function longestOverlap(period, used, room)
+  local overlap, rest = scale(period, room + 1, used)
+  return rest == 0 and overlap - 1 or overlap
+end
+
+-- sliding keeps "s:period:window:current:previous", with windows as in fixed.
+local function sliding(key, count, period)
+  local stored, window, current, previous = checked(redis.pcall('GET', key), 'sliding'), floor(now / period), 0, 0
+  if stored then
+    local oldPeriod, oldWindow, oldCurrent, oldPrevious = match(stored, '^s:(%d+):(%d+):(%d+):(%d+)$')
+    if not oldPeriod then
+      foreign('sliding')
+    elseif oldPeriod + 0 == period and oldWindow + 0 >= window then
+      -- A call from before the stored window counts at its start.
+      window, current, previous = oldWindow + 0, oldCurrent + 0, oldPrevious + 0
+    elseif oldPeriod + 0 == period and oldWindow + 1 == window then
+      previous = oldCurrent + 0
+    end
+  end
+  local left = (window + 1) * period - now
+  local carried = scale(previous, min(left, period), period)
+
+  local denied, write = cost > count - current - carried
+  if counts(denied) then
+    current = addCost(current)
+    write = function()
+      command('PSETEX', key, lifeText(left + period), format('s:%d:%d:%d:%d', period, window, current, previous))
+    end
+  end
+  -- timeUntil is how long it takes for the estimate to fall to room.
+  local function timeUntil(room)
+    if current > room then
+      return left + period - longestOverlap(period, current, room)
+    end
+    return carried > room - current and left - longestOverlap(period, previous, room - current) or 0
+  end
+  return denied, count - current - carried, denied and cost <= count and timeUntil(count - cost) or 0, timeUntil(0), write
+end
