@@ -193,6 +193,7 @@ func (e *Entry) Set(v Value) {
 	switch {
 	case v.Object == nil && r.isObject():
 		sh.objects[r.number()] = nil
+		sh.vacant = append(sh.vacant, r.number())
 		r.set(v.Arrival, v.Expires, false)
 	case v.Object == nil:
 		r.set(v.Arrival, v.Expires, false)
@@ -200,8 +201,7 @@ func (e *Entry) Set(v Value) {
 		sh.objects[r.number()] = v.Object
 		r.set(r.number(), v.Expires, true)
 	default:
-		r.set(int64(len(sh.objects)), v.Expires, true)
-		sh.objects = append(sh.objects, v.Object)
+		r.set(sh.keep(v.Object), v.Expires, true)
 	}
 }
 

@@ -59,7 +59,19 @@ type table struct {
 	slots   []uint64
 	pages   [][]byte
 	objects []Object
+	vacant  []int64 // positions in objects that no record has
 	records int
+}
+
+// keep returns the position that it gives to o.
+func (t *table) keep(o Object) int64 {
+	if last := len(t.vacant) - 1; last >= 0 {
+		position := t.vacant[last]
+		t.objects[position], t.vacant = o, t.vacant[:last]
+		return position
+	}
+	t.objects = append(t.objects, o)
+	return int64(len(t.objects) - 1)
 }
 
 func mix(hash uint64, db uint8) uint64 { return hash ^ uint64(db)*0x9e3779b97f4a7c15 }
@@ -178,8 +190,7 @@ func (s *shard) sweep(seed maphash.Seed, now int64, worth int) (freed int64) {
 		moved, _, _ := kept.extend(len(r))
 		copy(moved, r)
 		if r.isObject() {
-			moved.set(int64(len(kept.objects)), r.expires(), true)
-			kept.objects = append(kept.objects, s.objects[r.number()])
+			moved.set(kept.keep(s.objects[r.number()]), r.expires(), true)
 		}
 	}
 	if kept.records > 0 {

@@ -27,10 +27,15 @@ func (s *Space) Reclaim(try int) bool {
 		return false
 	}
 	var freed int64
+	// Each caller walks by itself. If they shared out the shards, one could give
+	// up while another had yet to sweep the shard with the room.
+	at := s.cursor.Load()
 	for n, visited := 0, 0; n < len(s.shards) && visited < sweepBudget; n++ {
-		f, v := s.sweep(s.shardOf(uint64(s.cursor.Add(1))), math.MaxInt)
+		at++
+		f, v := s.sweep(s.shardOf(uint64(at)), math.MaxInt)
 		freed, visited = freed+f, visited+v
 	}
+	s.cursor.Store(at)
 	return freed > 0 || s.weight.Load() < s.maxKeys
 }
 
