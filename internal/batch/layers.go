@@ -69,7 +69,7 @@ func (l *Layers) Split(decide func([]call.Op) error) error {
 		parts := make([]Layers, len(l.Layers.Keys))
 		ops := make([]call.Op, len(parts))
 		for i, c := range l.Layers.Charges {
-			c.Peek = peek
+			c.Peek = c.Peek || peek
 			parts[i].Layers = cell.Layers{Keys: l.Layers.Keys[i : i+1], Charges: []cell.Charge{c}}
 			ops[i] = &parts[i]
 		}

@@ -143,7 +143,7 @@ func (r *Run) appendProgram(dst []byte) []byte {
 // An Outcome is what a run showed of the server.
 type Outcome struct {
 	CallerClock bool // Redis forbade TIME
-	Wrote       bool // a charge was stored
+	Wrote       bool // a charge was stored; a run of ops does not tell
 }
 
 // Settle gives each call its result or its error, from the script's reply.

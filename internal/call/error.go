@@ -29,6 +29,10 @@ func FromRedis(text string) Error {
 		// The key expired under the script, in a slot that is migrating. Nothing was written.
 		return "TRYAGAIN The key's slot is migrating"
 	}
+	if strings.HasPrefix(text, "ERR Protocol error: unauthenticated") {
+		// Redis's answer to a long command before AUTH.
+		return "NOAUTH Authentication required."
+	}
 	return Error(strings.Clone(text))
 }
 

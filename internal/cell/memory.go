@@ -96,5 +96,6 @@ func Store(e *keyspace.Entry, arrival int64) {
 		e.Delete()
 		return
 	}
-	e.Set(keyspace.Value{Arrival: arrival, Expires: (arrival + ms - 1) / ms * ms})
+	// Rounding up overflows in the last millisecond of all.
+	e.Set(keyspace.Value{Arrival: arrival, Expires: max(arrival, (arrival+ms-1)/ms*ms)})
 }

@@ -7,14 +7,14 @@ import (
 )
 
 // token covers the Lua that src/ uses, which has no long strings or long comments.
-var token = regexp.MustCompile(`--[^\n]*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*|\d[\w.]*|\.\.\.?|[=~<>]=|\S`)
+var token = regexp.MustCompile(`--[^\n]*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*|\.\.\.?|\.?\d[\w.]*|[=~<>]=|\S`)
 
 // ambient are the names that a script does not declare. A local may shadow
 // one, as in `local type = type`, and then keeps that name.
 var ambient = strings.Fields(`and break do else elseif end false for function if in local nil not or
 	repeat return then true until while KEYS ARGV redis server string table math struct cjson cmsgpack bit
 	assert error getmetatable ipairs next pairs pcall rawequal rawget rawset select setmetatable tonumber
-	tostring type unpack xpcall self`)
+	tostring type unpack xpcall self _G _VERSION collectgarbage coroutine gcinfo load loadstring os`)
 
 // Minify drops comments and spacing, and gives every variable a short name.
 func Minify(source string) string {
@@ -82,6 +82,7 @@ func isWord(c byte) bool   { return c == '_' || isDigit(c) || 'a' <= c|0x20 && c
 
 func wouldMerge(left, right string) bool {
 	l, r := left[len(left)-1], right[0]
-	return isWord(l) && isWord(r) || isDigit(left[0]) && r == '.' || l == '.' && isDigit(r) ||
+	isNumber := isDigit(left[0]) || left[0] == '.' && isDigit(l)
+	return isWord(l) && isWord(r) || isNumber && (r == '.' || isWord(r)) || l == '.' && (r == '.' || isDigit(r)) ||
 		l == '-' && r == '-' || l == '[' && r == '['
 }

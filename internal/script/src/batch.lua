@@ -69,10 +69,12 @@ for i = 1, #KEYS do
   end
   if not stored then
     lines[i] = '0'
-    if not result then
+    if not result or result.err then
       -- MGET cannot tell an absent key from one of another type.
-      result = command('GET', KEYS[i])
-      lines[i] = result and '-' or '0'
+      local unusable = command('GET', KEYS[i])
+      if unusable then
+        lines[i], result = '-', unusable
+      end
     end
   end
   if result and result.err then

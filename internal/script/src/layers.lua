@@ -15,11 +15,11 @@ local function failure(reply)
   return type(reply) == 'table' and reply.err and '-' .. string.gsub(reply.err, '\n', ' ')
 end
 
-local function write(key, ms, ns)
+local function write(key, stored, ms, ns)
   local low = ns % 1e6
   ms = ms + (ns - low) / 1e6
   if (ms - nowMs) * 1e6 + low <= nowNs then
-    return redis.pcall('DEL', key)
+    return stored and redis.pcall('DEL', key)
   end
   local life = ms - nowMs + math.min(low, 1)
   return redis.pcall('PSETEX', key, string.format('%d', life), string.format('%d%06d', ms, low))
@@ -44,7 +44,7 @@ local function decide(first, steps)
     local _, times, roomMs, roomNs, addMs, addNs = struct.unpack('<dddddd', steps, (i - 1) * stepSize + 1)
     allowed = allowed and (ms - nowMs - roomMs) * 1e6 + ns - nowNs <= roomNs
     if times > 0 then
-      writes[#writes + 1] = { key, ms + addMs, ns + addNs }
+      writes[#writes + 1] = { key, stored, ms + addMs, ns + addNs }
     end
   end
   for _, arguments in ipairs(allowed and writes or {}) do
