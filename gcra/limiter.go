@@ -86,14 +86,20 @@ func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) error {
 			return sleep(ctx, res.Delay)
 		case res.RetryAfter == Never:
 			return ErrNeverFits
-		case bounded:
+		case bounded && l.limit.waitFor(cost, res) > time.Until(deadline):
 			return ErrDeadline
 		}
-		// The store gave no slot, as under an outage policy that denies.
+		// The store gave no slot though there is time, as under an outage policy that denies.
 		if err := sleep(ctx, max(res.RetryAfter, time.Millisecond)); err != nil {
 			return err
 		}
 	}
+}
+
+// waitFor is the whole wait of a denied cost. RetryAfter leaves out MaxWait.
+func (l Limit) waitFor(cost int64, denial Result) time.Duration {
+	room := time.Duration(l.Burst()-max(cost, 0)) * l.Interval()
+	return max(denial.RetryAfter, denial.ResetAfter-room)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

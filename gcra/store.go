@@ -12,6 +12,7 @@ import (
 // A Store keeps arrival times and decides requests against them, atomically.
 // It is safe for concurrent use. Behaviour is added to a store by wrapping it.
 type Store interface {
+	// Take decides req. If it has to wait, it returns as soon as ctx is done.
 	Take(ctx context.Context, req Request) (Result, error)
 }
 

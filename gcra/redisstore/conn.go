@@ -3,6 +3,9 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"io"
+	"net"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -22,6 +25,7 @@ func (once) NoRetry() bool { return true }
 type conn struct{ client redis.UniversalClient }
 
 func (c conn) Do(_ time.Time, runs []*batch.Run) {
+	defer c.diagnose(runs)
 	ctx := context.Background()
 	if len(runs) == 1 {
 		cmd := command(ctx, runs[0])
@@ -67,4 +71,52 @@ func take(run *batch.Run, cmd once, err error) {
 	if reply, ok := errors.AsType[redis.Error](err); ok {
 		run.Err = call.FromRedis(reply.Error())
 	}
+}
+
+func unanswered(run *batch.Run) bool { return run.Err != nil && call.Code(run.Err) == "" }
+
+// diagnose follows up on runs that Redis did not answer.
+func (c conn) diagnose(runs []*batch.Run) {
+	at := slices.IndexFunc(runs, unanswered)
+	if at < 0 {
+		return
+	}
+	switch client := c.client.(type) {
+	case *redis.ClusterClient:
+		// go-redis looks for a dead master's successor only when it may retry.
+		client.ReloadState(context.Background())
+	case *redis.Client:
+		if !hungUp(runs[at].Err) {
+			return
+		}
+		if refusal := wantsPassword(client); refusal != nil {
+			for _, run := range runs {
+				if unanswered(run) {
+					run.Err = refusal
+				}
+			}
+		}
+	}
+}
+
+func hungUp(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return errors.Is(err, io.EOF) || ok && op.Op != "dial" && !op.Timeout()
+}
+
+// wantsPassword returns Redis's NOAUTH, if that is its answer to a short command.
+// It hangs up on a stranger's long one, which must not pass for an outage.
+func wantsPassword(client *redis.Client) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
+	defer cancel()
+	for range 3 { // the pool may hold more connections that Redis has closed
+		err := client.Ping(ctx).Err()
+		if redis.HasErrorPrefix(err, "NOAUTH") {
+			return call.FromRedis(err.Error())
+		}
+		if !hungUp(err) {
+			break
+		}
+	}
+	return nil
 }

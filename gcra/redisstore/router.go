@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -17,6 +18,7 @@ type router struct {
 	client redis.UniversalClient
 	group  func(key string) uint64
 	only   *batch.Queue // where the client shows no servers
+	mapped atomic.Bool  // a cluster client has learnt its servers
 
 	mu     sync.RWMutex
 	queues map[*redis.Client]*batch.Queue
@@ -32,6 +34,8 @@ func newRouter(client redis.UniversalClient) *router {
 		r.only = r.newQueue(client)
 	case *redis.ClusterClient:
 		r.group = func(key string) uint64 { return uint64(slot.Of(key)) }
+		r.only = r.newQueue(client)
+		r.only.Observe = func(int, batch.Outcome) { r.mapped.Store(true) }
 	case *redis.Ring:
 	default:
 		// Keys with one hash tag are together under any client.
@@ -52,6 +56,10 @@ func (r *router) queue(ctx context.Context, key string) (*batch.Queue, error) {
 	via := r.client
 	switch client := r.client.(type) {
 	case *redis.ClusterClient:
+		if !r.mapped.Load() {
+			// MasterForKey would ask the cluster, and wait past the end of ctx.
+			return r.only, nil
+		}
 		server, err = client.MasterForKey(ctx, key)
 	case *redis.Ring:
 		server, err = client.GetShardClientForKey(key)

@@ -1,0 +1,74 @@
+package gcra_test
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/throttled/throttled/v2"
+	"github.com/throttled/throttled/v2/store/memstore"
+	"golang.org/x/time/rate"
+
+	"github.com/cellproxy/cellproxy/gcra"
+)
+
+// BenchmarkMemory makes allowed decisions on 100,000 keys that each limiter
+// already holds. The limit refills so slowly that none expires.
+func BenchmarkMemory(b *testing.B) {
+	const burst = 1_000_000
+	ctx := context.Background()
+	keys := make([]string, 100_000)
+	for i := range keys {
+		keys[i] = "user:" + strconv.Itoa(i)
+	}
+	run := func(b *testing.B, allow func(key string) bool) {
+		for _, key := range keys {
+			allow(key)
+		}
+		b.ReportAllocs()
+		for i := 0; b.Loop(); i = (i + 7919) % len(keys) {
+			if !allow(keys[i]) {
+				b.Fatal("a call within the limit was not allowed")
+			}
+		}
+	}
+
+	b.Run("ours", func(b *testing.B) {
+		limiter := gcra.New(gcra.NewMemory(), gcra.Per(1, time.Minute).WithBurst(burst))
+		run(b, func(key string) bool {
+			res, err := limiter.Allow(ctx, key)
+			return err == nil && res.Allowed
+		})
+	})
+	b.Run("throttled", func(b *testing.B) {
+		store, err := memstore.NewCtx(0) // unbounded, which is its faster kind
+		if err != nil {
+			b.Fatal(err)
+		}
+		limiter, err := throttled.NewGCRARateLimiterCtx(store, throttled.RateQuota{MaxRate: throttled.PerMin(1), MaxBurst: burst - 1})
+		if err != nil {
+			b.Fatal(err)
+		}
+		run(b, func(key string) bool {
+			limited, _, err := limiter.RateLimitCtx(ctx, key, 1)
+			return err == nil && !limited
+		})
+	})
+	b.Run("xtime", func(b *testing.B) {
+		// x/time/rate has no keys, so its users keep a locked map.
+		var mu sync.Mutex
+		limiters := map[string]*rate.Limiter{}
+		run(b, func(key string) bool {
+			mu.Lock()
+			limiter := limiters[key]
+			if limiter == nil {
+				limiter = rate.NewLimiter(rate.Every(time.Minute), burst)
+				limiters[key] = limiter
+			}
+			mu.Unlock()
+			return limiter.Allow()
+		})
+	})
+}
