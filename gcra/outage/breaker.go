@@ -1,0 +1,130 @@
+package outage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+	"weak"
+
+	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/call"
+	"github.com/cellproxy/cellproxy/internal/cell"
+	"github.com/cellproxy/cellproxy/internal/keyspace"
+)
+
+const probePause = 100 * time.Millisecond
+
+// A breaker opens only on silence. A refusal such as READONLY costs no wait, and
+// no probe that charges nothing could tell when it ends. Nor does it open while
+// other calls are answered, as they are when one node of a cluster is down.
+type breaker struct {
+	store   gcra.Store
+	timeout time.Duration
+	created time.Time
+
+	heard atomic.Int64 // when the store last answered, since created
+	open  atomic.Pointer[trip]
+}
+
+// A trip is one spell for which the breaker is open.
+type trip struct {
+	err error
+	// next is a skipped call's bucket, for the next probe. Probes follow the
+	// traffic, so that one dead node's key does not keep all others out.
+	next atomic.Pointer[gcra.Bucket]
+}
+
+func newBreaker(store gcra.Store, timeout time.Duration) *breaker {
+	return &breaker{store: store, timeout: timeout, created: time.Now()}
+}
+
+// take wraps ErrUnavailable in the errors of an outage, and in no others.
+func (b *breaker) take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
+	if err := ctx.Err(); err != nil {
+		return gcra.Result{}, err
+	}
+	if t := b.open.Load(); t != nil {
+		if t.next.Load() == nil {
+			t.next.Store(&gcra.Bucket{Key: req.Key, Limit: req.Limit})
+		}
+		return gcra.Result{}, t.err
+	}
+	res, verdict, err := b.ask(ctx, req)
+	if verdict == answered || verdict == abandoned {
+		return res, err
+	}
+	err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	quiet := time.Since(b.created) - time.Duration(b.heard.Load())
+	if verdict == silent && quiet >= b.timeout && b.open.CompareAndSwap(nil, &trip{err: err}) {
+		probeLater(weak.Make(b), gcra.Bucket{Key: req.Key, Limit: req.Limit})
+	}
+	return gcra.Result{}, err
+}
+
+func (b *breaker) ask(ctx context.Context, req gcra.Request) (gcra.Result, verdict, error) {
+	bounded, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	res, err := b.store.Take(bounded, req)
+	v := judge(err)
+	switch {
+	case v != silent:
+		b.heard.Store(int64(time.Since(b.created)))
+	case ctx.Err() != nil:
+		v = abandoned
+	case bounded.Err() != nil:
+		// Not DeadlineExceeded, which a caller would take for its own.
+		err = fmt.Errorf("no answer within %v", b.timeout)
+	}
+	return res, v, err
+}
+
+// probeLater runs on a timer for as long as the breaker is open and reachable.
+func probeLater(ref weak.Pointer[breaker], bucket gcra.Bucket) {
+	time.AfterFunc(probePause, func() {
+		b := ref.Value()
+		if b == nil {
+			return
+		}
+		if next := b.open.Load().next.Swap(nil); next != nil {
+			bucket = *next
+		}
+		if _, v, _ := b.ask(context.Background(), gcra.Request{Key: bucket.Key, Limit: bucket.Limit}); v == silent {
+			probeLater(ref, bucket)
+			return
+		}
+		b.open.Store(nil)
+	})
+}
+
+type verdict int
+
+const (
+	answered  verdict = iota // with a decision, or with the caller's mistake
+	refused                  // the store says that it cannot decide for now
+	silent                   // the store was not heard from
+	abandoned                // the caller did not wait
+)
+
+var mistakes = []error{gcra.ErrInvalid, gcra.ErrFull, keyspace.ErrKeyTooLong, cell.ErrNotArrival, cell.ErrWrongType}
+
+func judge(err error) verdict {
+	if err == nil {
+		return answered
+	}
+	for _, mistake := range mistakes {
+		if errors.Is(err, mistake) {
+			return answered
+		}
+	}
+	reply, ok := errors.AsType[call.Error](err)
+	switch {
+	case !ok:
+		return silent
+	case call.Unavailable(call.Code(reply)), strings.HasPrefix(string(reply), "ERR max number of clients"):
+		return refused
+	}
+	return answered
+}

@@ -1,0 +1,114 @@
+package outage_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/gcra/outage"
+	"github.com/cellproxy/cellproxy/gcra/redisstore"
+	"github.com/cellproxy/cellproxy/internal/storetest"
+	"github.com/cellproxy/cellproxy/internal/testredis"
+)
+
+func TestMain(m *testing.M) { os.Exit(testredis.Main(m)) }
+
+func do(t *testing.T, client *redis.Client, command ...any) {
+	t.Helper()
+	if err := client.Do(t.Context(), command...).Err(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestConformsOnRedis(t *testing.T) {
+	store := outage.New(redisstore.New(testredis.Start(t).Client(t)), outage.Error, time.Minute, nil)
+	storetest.Run(t, func(*testing.T) gcra.Store { return store })
+}
+
+func TestRedisFaults(t *testing.T) {
+	type action func(*testredis.Server, testing.TB)
+	command := func(args ...any) action {
+		return func(s *testredis.Server, tb testing.TB) { do(tb.(*testing.T), s.Client(tb), args...) }
+	}
+	for _, tt := range []struct {
+		name, cause string
+		start, end  action
+	}{
+		{"killed", "", (*testredis.Server).Kill, (*testredis.Server).Restart},
+		{"frozen", "no answer within", (*testredis.Server).Freeze, (*testredis.Server).Thaw},
+		{"full", "OOM", command("CONFIG", "SET", "maxmemory", 1), command("CONFIG", "SET", "maxmemory", 0)},
+		{"short of replicas", "NOREPLICAS", command("CONFIG", "SET", "min-replicas-to-write", 1), command("CONFIG", "SET", "min-replicas-to-write", 0)},
+		{"read-only", "READONLY", func(s *testredis.Server, tb testing.TB) {
+			host, port, _ := strings.Cut(testredis.Start(tb).Addr, ":")
+			command("REPLICAOF", host, port)(s, tb)
+		}, command("REPLICAOF", "NO", "ONE")},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			t.Parallel()
+			server := testredis.Start(t)
+			var cause error
+			store := outage.New(redisstore.New(server.Client(t)), outage.Local, timeout, func(err error) { cause = err })
+			l := gcra.New(store, storetest.Hourly(3))
+			awaitRedis := func() {
+				for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+					cause = nil
+					if _, err := gcra.New(store, storetest.Hourly(1e6)).Allow(t.Context(), "other"); err == nil && cause == nil {
+						return
+					} else if time.Since(start) > 30*time.Second {
+						t.Fatalf("Redis is up, but: %v, %v", err, cause)
+					}
+				}
+			}
+			awaitRedis()
+			tt.start(server, t)
+			for i := range 5 {
+				cause = nil
+				res, err := l.Allow(t.Context(), "k")
+				if err != nil || res.Allowed != (i < 3) || cause == nil || !strings.Contains(cause.Error(), tt.cause) {
+					t.Fatalf("call %d: %+v, %v, because of %v", i, res, err, cause)
+				}
+			}
+			tt.end(server, t)
+			awaitRedis()
+			// Only the call that met the frozen server can have reached it.
+			if res, err := l.AllowN(t.Context(), "k", 0); err != nil || res.Remaining < 2 {
+				t.Errorf("after recovery: %+v, %v", res, err)
+			}
+		})
+	}
+}
+
+func TestRedisRefusingACallerIsNoOutage(t *testing.T) {
+	server := testredis.Start(t, "--requirepass", "secret")
+	admin := server.Client(t)
+	do(t, admin, "ACL", "SETUSER", "narrow", "on", ">pw", "~mine", "+@all")
+	do(t, admin, "RPUSH", "list", "x")
+	do(t, admin, "SET", "text", "hello")
+	for _, tt := range []struct{ user, password, key, want string }{
+		{"", "", "k", "NOAUTH"},
+		{"narrow", "wrong", "k", "WRONGPASS"},
+		{"narrow", "pw", "k", "NOPERM"},
+		{"", "secret", "list", "WRONGTYPE"},
+		{"", "secret", "text", "not an arrival time"},
+	} {
+		t.Run(tt.want, func(t *testing.T) {
+			client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: tt.user, Password: tt.password})
+			defer client.Close()
+			l := gcra.New(outage.New(redisstore.New(client), outage.Allow, time.Minute, nil), storetest.Hourly(3))
+			// Redis treats a long command from a stranger differently from a short one.
+			for _, other := range []string{"b", strings.Repeat("b", 20_000), strings.Repeat("b", 1<<20)} {
+				_, layered := gcra.AllowAll(t.Context(), l.Store(), 1, l.Bucket(tt.key), l.Bucket(other))
+				_, single := l.Allow(t.Context(), tt.key)
+				for _, err := range []error{layered, single} {
+					if err == nil || !strings.Contains(err.Error(), tt.want) {
+						t.Errorf("beside a key of %d bytes: %v", len(other), err)
+					}
+				}
+			}
+		})
+	}
+}
