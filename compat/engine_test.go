@@ -1,0 +1,162 @@
+package compat_test
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cellproxy/cellproxy/internal/batch"
+	"github.com/cellproxy/cellproxy/internal/call"
+	"github.com/cellproxy/cellproxy/internal/cell"
+	"github.com/cellproxy/cellproxy/internal/testredis"
+	"github.com/cellproxy/cellproxy/internal/throttle"
+	"github.com/cellproxy/cellproxy/lua"
+)
+
+// freezeClock goes before a script. TIME then answers with the last argument,
+// and a key's life goes to the hash "lives" instead of running on the real clock.
+const freezeClock = `local frozenMicros = tonumber(table.remove(ARGV))
+local redis = setmetatable({ pcall = function(name, ...)
+  if name == 'TIME' then
+    return { string.format('%d', math.floor(frozenMicros / 1e6)), string.format('%d', frozenMicros % 1e6) }
+  end
+  local reply, args = redis.pcall(name, ...), { ... }
+  if (name == 'PSETEX' or name == 'SET') and reply and reply.ok then
+    redis.call('HSET', 'lives', args[1], name == 'SET' and args[4] or args[2])
+    redis.call('PERSIST', args[1])
+  end
+  return reply
+end }, { __index = redis })
+`
+
+// A frozenRedis is a real server on which scripts see the time as now.
+type frozenRedis struct {
+	t       *testing.T
+	client  *redis.Client
+	scripts map[string]*redis.Script
+	now     int64
+}
+
+func startFrozenRedis(t *testing.T) *frozenRedis {
+	return &frozenRedis{t: t, client: testredis.Start(t).Client(t), scripts: map[string]*redis.Script{}, now: 1.8e18}
+}
+
+func (r *frozenRedis) eval(body string, keys []string, args []any) *redis.Cmd {
+	if r.scripts[body] == nil {
+		r.scripts[body] = redis.NewScript(freezeClock + body)
+	}
+	return r.scripts[body].Run(r.t.Context(), r.client, keys, append(args, r.now/1000)...)
+}
+
+// Do implements batch.Conn.
+func (r *frozenRedis) Do(_ time.Time, runs []*batch.Run) {
+	for _, run := range runs {
+		var args []any
+		for _, arg := range run.Args {
+			args = append(args, arg)
+		}
+		reply, err := r.eval(run.Script.Body, run.Keys, args).Text()
+		run.Reply, run.Err = []byte(reply), err
+	}
+}
+
+// batch decides the calls in one script call.
+func (r *frozenRedis) batch(calls ...*call.Call) {
+	job := &batch.Job{Calls: calls, Done: make(chan struct{}, 1)}
+	(&batch.Queue{Conns: []batch.Conn{r}}).Submit(job)
+	<-job.Done
+}
+
+var throttleLua = lua.Throttle()
+
+// script answers CL.THROTTLE's arguments with the single script.
+func (r *frozenRedis) script(command []string) string {
+	var args []any
+	for _, arg := range command[min(1, len(command)):] {
+		args = append(args, arg)
+	}
+	fields, err := r.eval(throttleLua, command[:min(1, len(command))], args).Int64Slice()
+	if err != nil {
+		return err.Error()
+	}
+	return strings.Trim(fmt.Sprint(fields), "[]")
+}
+
+// viaCall answers CL.THROTTLE's arguments in Go, with decide for a store.
+func viaCall(command []string, decide func(...*call.Call)) string {
+	var c call.Call
+	if c.Err = throttle.Parse(command, &c); c.Err == nil {
+		decide(&c)
+	}
+	if c.Err != nil {
+		return throttle.ErrorText(c.Err)
+	}
+	return wireReply(c.Result)
+}
+
+func wireReply(res cell.Result) string { return strings.Trim(fmt.Sprint(throttle.Fields(&res)), "[]") }
+
+// A wirePath is one way from CL.THROTTLE's arguments through Redis to a reply.
+type wirePath struct {
+	name   string
+	answer func(command []string) string
+}
+
+func (r *frozenRedis) paths() []wirePath {
+	return []wirePath{
+		{"script", r.script},
+		{"batch", func(command []string) string { return viaCall(command, r.batch) }},
+	}
+}
+
+// load empties the server, and sets each key whose value is not "-".
+func (r *frozenRedis) load(keys, values []string) {
+	pipe, ctx := r.client.Pipeline(), r.t.Context()
+	pipe.Del(ctx, append([]string{"lives"}, keys...)...)
+	for i, value := range values {
+		if value != "-" {
+			pipe.Set(ctx, keys[i], value, 0)
+		}
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// debts returns each key's arrival time, or 0 if it has no debt. It checks that
+// what was written since the last look has a debt, is in redis-cell's form, and
+// expires in the millisecond in which the debt ends.
+func (r *frozenRedis) debts(keys ...string) []int64 {
+	pipe, ctx := r.client.Pipeline(), r.t.Context()
+	values, lives := pipe.MGet(ctx, keys...), pipe.HGetAll(ctx, "lives")
+	pipe.Del(ctx, "lives")
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
+		r.t.Fatal(err)
+	}
+	arrivals := make([]int64, len(keys))
+	for i, value := range values.Val() {
+		text, exists := value.(string)
+		arrival := arrivalOf(text, r.now)
+		if life, written := lives.Val()[keys[i]]; written && exists {
+			want := strconv.FormatInt((arrival+999_999)/1e6-r.now/1e6, 10)
+			if text != strconv.FormatInt(arrival, 10) || life != want {
+				r.t.Fatalf("at %d, %s was stored for %s ms, want %s", r.now, text, life, want)
+			}
+		}
+		arrivals[i] = arrival
+	}
+	return arrivals
+}
+
+// arrivalOf reads a stored value. One that is no debt at now is 0.
+func arrivalOf(text string, now int64) int64 {
+	if arrival, err := strconv.ParseInt(text, 10, 64); err == nil && arrival > now {
+		return arrival
+	}
+	return 0
+}
