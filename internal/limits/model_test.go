@@ -92,9 +92,13 @@ func (s spec) until(h history, now, cost int64) int64 {
 }
 
 func (s spec) record(h history, a ask, denied bool) history {
-	if s.algorithm == "gcra" && denied {
+	switch {
+	case s.algorithm != "gcra":
+	case s.burst == 0:
+		return h
+	case denied:
 		return history{arrival: max(h.arrival, a.at*1e6+s.interval()*s.burst)}
-	} else if s.algorithm == "gcra" {
+	default:
 		return history{arrival: max(h.arrival, a.at*1e6) + s.interval()*a.cost}
 	}
 	events := append(append([]event{}, h.events...), event{s.clamp(h, a.at), a.cost})
