@@ -98,7 +98,7 @@ func TestPoliciesDescribeTheBucketThatBinds(t *testing.T) {
 }
 
 func TestARefusalIsAnOutageThatOpensNoBreaker(t *testing.T) {
-	for _, refusal := range []call.Error{"LOADING Redis is loading", "CLUSTERDOWN The cluster is down", "ERR max number of clients reached"} {
+	for _, refusal := range []call.Error{"LOADING Redis is loading", "NOREPLICAS Not enough", "CLUSTERDOWN The cluster is down", "ERR max number of clients reached"} {
 		synctest.Test(t, func(t *testing.T) {
 			asked := 0
 			l := gcra.New(outage.New(storeFunc(func(context.Context, gcra.Request) (gcra.Result, error) {

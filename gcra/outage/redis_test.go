@@ -41,7 +41,6 @@ func TestRedisFaults(t *testing.T) {
 		{"killed", "", (*testredis.Server).Kill, (*testredis.Server).Restart},
 		{"frozen", "no answer within", (*testredis.Server).Freeze, (*testredis.Server).Thaw},
 		{"full", "OOM", command("CONFIG", "SET", "maxmemory", 1), command("CONFIG", "SET", "maxmemory", 0)},
-		{"short of replicas", "NOREPLICAS", command("CONFIG", "SET", "min-replicas-to-write", 1), command("CONFIG", "SET", "min-replicas-to-write", 0)},
 		{"read-only", "READONLY", func(s *testredis.Server, tb testing.TB) {
 			host, port, _ := strings.Cut(testredis.Start(tb).Addr, ":")
 			command("REPLICAOF", host, port)(s, tb)
