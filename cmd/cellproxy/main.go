@@ -1,0 +1,61 @@
+// Cellproxy serves CL.THROTTLE and other rate limiters, on stock Redis or from memory.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cellproxy/cellproxy/internal/version"
+)
+
+const description = `Redis-cell's CL.THROTTLE, and other rate limiters, on stock Redis.
+
+Point an application at cellproxy in place of Redis. With --upstream, every other command is relayed to that Redis; without it, limits are kept in memory.`
+
+type commands struct {
+	Serve  serveCommand  `cmd:"" default:"withargs" help:"Serve clients. This is the default."`
+	Check  checkCommand  `cmd:"" help:"Validate rule files; the exit status is 1 on an error."`
+	Script scriptCommand `cmd:"" help:"Print a Lua script, or the function library."`
+	Load   loadCommand   `cmd:"" help:"Load the scripts, or the function library, into a Redis."`
+	Health healthCommand `cmd:"" help:"Ask a running cellproxy how it is; the exit status is 1 if it is not well."`
+
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
+}
+
+// quiet keeps go-redis's own log lines out of ours. Its errors reach us as values.
+type quiet struct{}
+
+func (quiet) Printf(context.Context, string, ...any) {}
+
+func main() {
+	redis.SetLogger(quiet{})
+	parser := kong.Must(new(commands), kong.Name("cellproxy"), kong.Description(description),
+		kong.DefaultEnvars("CELLPROXY"), kong.Vars{"version": "cellproxy " + version.String()}, kong.Help(help))
+	command, err := parser.Parse(os.Args[1:])
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "cellproxy: %v: see cellproxy --help\n", err)
+		os.Exit(2)
+	}
+	if err := command.Run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// help follows the list of commands with the flags of the default one.
+func help(options kong.HelpOptions, ctx *kong.Context) error {
+	options.Compact = true
+	if err := kong.DefaultHelpPrinter(options, ctx); err != nil || ctx.Selected() != nil {
+		return err
+	}
+	serve, err := kong.Trace(ctx.Kong, []string{"serve"})
+	if err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintln(ctx.Stdout)
+	return kong.DefaultHelpPrinter(options, serve)
+}

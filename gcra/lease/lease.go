@@ -1,0 +1,81 @@
+// Package lease wraps a store so that it does not see a hot key's calls one by
+// one. It is cellproxy's --sync-interval, for Go programs.
+//
+// A hot key's tokens are taken from the store in blocks and spent here; those
+// unspent after the interval are dropped. A denied key is denied here until its
+// retry time, but for at least a tenth of the interval and at most all of it.
+// Tokens are paid for before they are spent, so in any span all processes
+// together admit at most capacity + rate × (span + interval).
+//
+// Cold keys stay exact, and so does every request that is not a plain positive
+// cost on one bucket. For the others, Remaining and ResetAfter are estimates up
+// to one interval old, and a reset by another process can take as long to show.
+package lease
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/call"
+	"github.com/cellproxy/cellproxy/internal/cell"
+	"github.com/cellproxy/cellproxy/internal/lease"
+)
+
+// New returns a store that may answer for a key by itself for up to interval.
+// With an interval of 0 or less it returns store. It needs no closing.
+func New(store gcra.Store, interval time.Duration) gcra.Store {
+	if interval <= 0 {
+		return store
+	}
+	return &leased{store: store, table: lease.New(interval)}
+}
+
+type leased struct {
+	store gcra.Store
+	table *lease.Table
+}
+
+type scratch struct {
+	batch lease.Batch
+	call  call.Call
+	calls [1]*call.Call
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (l *leased) Take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
+	if err := req.Validate(); err != nil {
+		return gcra.Result{}, err
+	}
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	c := &s.call
+	*c = newCall(req.Key, req.Limit)
+	c.Charge.Cost, c.Charge.MaxWait, c.Charge.Extra = req.Cost, int64(req.MaxWait), req.Extra
+	if len(req.And) > 0 || !lease.Covers(c) {
+		if req.Cost < 0 {
+			defer l.forget(req)
+		}
+		return l.store.Take(ctx, req)
+	}
+	s.calls[0] = c
+	l.table.Decide(&s.batch, lease.Scope{}, s.calls[:], func([]*call.Call) {
+		req.Extra = c.Charge.Extra
+		res, err := l.store.Take(ctx, req)
+		c.Result, c.Err = cell.Result(res), err
+	}, ctx.Done())
+	return gcra.Result(c.Result), c.Err
+}
+
+func (l *leased) forget(req gcra.Request) {
+	for _, b := range append([]gcra.Bucket{{Key: req.Key, Limit: req.Limit}}, req.And...) {
+		c := newCall(b.Key, b.Limit)
+		l.table.Forget(lease.Scope{}, &c)
+	}
+}
+
+func newCall(key string, limit gcra.Limit) call.Call {
+	return call.Call{Key: key, Charge: cell.Charge{Limit: cell.Limit{Interval: int64(limit.Interval()), Burst: limit.Burst()}}}
+}

@@ -1,0 +1,113 @@
+// Package metrics names what cellproxy counts. No label holds a limiter key.
+package metrics
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// A Source is what made a decision.
+type Source uint8
+
+// The sources.
+const (
+	Redis    Source = iota
+	Memory          // the embedded store
+	Fallback        // the outage policy
+	Lease           // --sync-interval
+	None            // nothing: the arguments were refused
+)
+
+// An Outcome is what came of a call.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Allowed Outcome = iota
+	Denied
+	Failed
+)
+
+var (
+	sources  = [...]string{"redis", "memory", "fallback", "lease", "none"}
+	outcomes = [...]string{"allowed", "denied", "error"}
+)
+
+// Decisions are one command's counters, found once and not for each call.
+type Decisions [len(sources)][len(outcomes)]prometheus.Counter
+
+// Metrics are one server's.
+type Metrics struct {
+	registry    *prometheus.Registry
+	decisions   *prometheus.CounterVec
+	ruleReloads *prometheus.CounterVec
+
+	Latency        prometheus.Histogram
+	BatchSize      prometheus.Histogram
+	UpstreamErrors *prometheus.CounterVec // kind
+	Breaker        *prometheus.GaugeVec   // node
+	Lanes          prometheus.Gauge
+	Clients        prometheus.Gauge
+	ClientsClosed  *prometheus.CounterVec // reason
+	RuleDecisions  *prometheus.CounterVec // domain, rule, outcome
+}
+
+// New registers everything. buffered reports the bytes of replies that wait for clients.
+func New(buffered func() float64) *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with := promauto.With(prometheus.WrapRegistererWithPrefix("cellproxy_", registry))
+	counters := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "buffered_reply_bytes", Help: "Replies that wait for clients to read them."}, buffered)
+	return &Metrics{
+		registry:  registry,
+		decisions: counters("decisions_total", "Limiter calls.", "command", "outcome", "source"),
+		Latency: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "decision_duration_seconds", Help: "Time to decide a client's call, or the calls that it pipelined together.",
+			Buckets: []float64{25e-6, 50e-6, 100e-6, 250e-6, 500e-6, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5},
+		}),
+		BatchSize: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "batch_size", Help: "Limiter calls in each script call on a lane.", Buckets: prometheus.ExponentialBuckets(1, 2, 12),
+		}),
+		UpstreamErrors: counters("upstream_errors_total", "Failures of Redis: dial, timeout, connection, or the code that it refused with.", "kind"),
+		Breaker: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "breaker_state", Help: "0: Redis is serving. 1: it refuses writes. 2: it is out of reach, and the breaker is open.",
+		}, []string{"node"}),
+		Lanes:         with.NewGauge(prometheus.GaugeOpts{Name: "lanes", Help: "Open lanes."}),
+		Clients:       with.NewGauge(prometheus.GaugeOpts{Name: "clients", Help: "Connected clients."}),
+		ClientsClosed: counters("clients_closed_total", "Clients that the proxy refused or closed.", "reason"),
+		RuleDecisions: counters("rule_decisions_total", "CL.CHECK's decisions for each rule.", "domain", "rule", "outcome"),
+		ruleReloads:   counters("rule_reloads_total", "Attempts to load changed rules.", "result"),
+	}
+}
+
+// Decisions returns a command's counters.
+func (m *Metrics) Decisions(command string) *Decisions {
+	var d Decisions
+	for s, source := range sources {
+		for o, outcome := range outcomes {
+			d[s][o] = m.decisions.WithLabelValues(command, outcome, source)
+		}
+	}
+	return &d
+}
+
+// Handler serves Prometheus's formats.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+// CountReload counts an attempt to load changed rules.
+func (m *Metrics) CountReload(ok bool) {
+	result := "error"
+	if ok {
+		result = "ok"
+	}
+	m.ruleReloads.WithLabelValues(result).Inc()
+}

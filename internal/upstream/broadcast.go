@@ -1,0 +1,51 @@
+package upstream
+
+import (
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/metrics"
+	"github.com/cellproxy/cellproxy/internal/resp"
+)
+
+// Broadcast sends commands that are safe to repeat to the server at a URL, or to
+// every master of its cluster, and returns the last one's replies.
+func Broadcast(url string, config *tls.Config, commands [][]string) ([]string, error) {
+	u, err := New(Config{
+		URL: url, TLS: config, Timeout: 5 * time.Second, Log: slog.New(slog.DiscardHandler),
+		Metrics: metrics.New(func() float64 { return 0 }), Changed: func([]string) {},
+	})
+	if err != nil {
+		return nil, err
+	}
+	u.Start()
+	defer u.Close()
+	first := u.Default()
+	if first == nil {
+		return nil, errNoNode
+	}
+	nodes := []*Node{first}
+	if reply, err := first.ask("CLUSTER", "NODES"); err == nil && !reply.IsError() {
+		nodes = nil
+		for _, m := range parseNodes(reply.Text, first.Addr) {
+			if m.master {
+				nodes = append(nodes, u.Named(m.addr))
+			}
+		}
+	}
+	replies := make([]string, len(commands))
+	for _, n := range nodes {
+		for i, command := range commands {
+			var reply resp.Value
+			if reply, err = n.ask(command...); err != nil {
+				return nil, err
+			}
+			if replies[i] = reply.Text; reply.IsError() {
+				return nil, fmt.Errorf("%s refused %s %s: %.120s", n.Addr, command[0], command[1], reply.Text)
+			}
+		}
+	}
+	return replies, nil
+}

@@ -1,0 +1,171 @@
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/call"
+	"github.com/cellproxy/cellproxy/internal/resp"
+)
+
+// A Conn is a connection to a Node, signed in.
+type Conn struct {
+	net.Conn
+	Node    *Node
+	Replies *resp.Replies
+	// Accepted says that Redis serves the connection as it is. If not, it had
+	// no password and needs one.
+	Accepted bool
+
+	socket net.Conn // under any TLS
+}
+
+// A Setting is a command that restores part of a connection's state.
+type Setting struct {
+	Args []string
+	// Optional says that Redis may refuse it.
+	Optional bool
+}
+
+// Open connects and signs in, and waits for Redis to answer. The error is an
+// *Outage or a *Refusal. While the breaker is open it fails at once.
+func (n *Node) Open(id Identity, settings []Setting, deadline time.Time) (*Conn, error) {
+	if err := n.health.admit(); err != nil {
+		return nil, err
+	}
+	return n.open(id, settings, deadline)
+}
+
+func (n *Node) open(id Identity, settings []Setting, deadline time.Time) (*Conn, error) {
+	c, err := n.dial(deadline)
+	if err != nil {
+		return nil, n.Fail(err)
+	}
+	refusal, err := c.signIn(id, settings)
+	if err == nil {
+		err = c.SetDeadline(time.Time{})
+	}
+	if err != nil {
+		_ = c.Close()
+		return nil, n.Fail(err)
+	}
+	n.health.reached()
+	if refusal == "" {
+		return c, nil
+	}
+	_ = c.Close()
+	if call.Unavailable(call.Code(refusal)) {
+		n.Note(refusal)
+		return nil, &Outage{refusal}
+	}
+	return nil, &Refusal{refusal}
+}
+
+func (n *Node) dial(deadline time.Time) (*Conn, error) {
+	ctx, cancel := context.WithDeadline(n.ctx, deadline)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, n.up.address.network, n.Addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &Conn{Conn: socket, Node: n, socket: socket}
+	if config := n.up.address.tls; config != nil {
+		c.Conn = tls.Client(socket, config)
+	}
+	c.Replies = resp.NewReplies(c.Conn)
+	if !n.track(c) {
+		_ = socket.Close()
+		return nil, errRetired
+	}
+	_ = c.SetDeadline(deadline) // a closed socket fails the first write
+	return c, nil
+}
+
+// signIn ends with a PING. Any answer to it but NOAUTH proves that the
+// connection is let in, for Redis checks that first.
+func (c *Conn) signIn(id Identity, settings []Setting) (refusal call.Error, err error) {
+	var steps []Setting
+	if id.Given {
+		steps = append(steps, Setting{Args: []string{"AUTH", id.User, id.Password}})
+	}
+	if id.DB != 0 {
+		steps = append(steps, Setting{Args: []string{"SELECT", strconv.Itoa(id.DB)}})
+	}
+	steps = append(append(steps, settings...), Setting{Args: []string{"PING"}, Optional: true})
+	var request []byte
+	for _, step := range steps {
+		request = resp.AppendCommand(request, step.Args...)
+	}
+	// Redis may have refused the connection and closed it. Its reason can still be read.
+	_, writeErr := c.Write(request)
+	record := c.Node.up.Record
+	c.Accepted = true
+	for _, step := range steps {
+		reply, err := c.read()
+		if err != nil {
+			return "", err
+		}
+		if !reply.IsError() {
+			continue
+		}
+		text := call.Error(reply.Text)
+		switch code := call.Code(text); {
+		case code == "NOAUTH" || code == "WRONGPASS":
+			record.Refuse(id.Credentials)
+			c.Accepted = false
+		case code == "DENIED" || strings.Contains(reply.Text, "max number of clients"):
+			return text, nil
+		}
+		if !step.Optional {
+			return text, nil
+		}
+	}
+	if c.Accepted {
+		record.Accept(id.Credentials)
+	}
+	return "", writeErr
+}
+
+// ask sends one command and returns its reply, which may be an error.
+func (c *Conn) ask(deadline time.Time, args ...string) (resp.Value, error) {
+	if err := c.SetDeadline(deadline); err != nil {
+		return resp.Value{}, err
+	}
+	if _, err := c.Write(resp.AppendCommand(nil, args...)); err != nil {
+		return resp.Value{}, err
+	}
+	return c.read()
+}
+
+func (c *Conn) read() (resp.Value, error) {
+	for {
+		var frame []byte
+		if err := c.Replies.Pass(&frame); err != nil {
+			return resp.Value{}, err
+		}
+		reply, ok := resp.Parse(resp.View(frame))
+		if !ok {
+			return reply, resp.ErrReply
+		}
+		if reply.Type != '>' {
+			return reply, nil
+		}
+	}
+}
+
+// CloseWrite tells Redis that the client has left.
+func (c *Conn) CloseWrite() {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+		_ = c.Close()
+	}
+}
+
+// Close does not wait for the server, as closing TLS would.
+func (c *Conn) Close() error {
+	c.Node.untrack(c)
+	return c.socket.Close()
+}

@@ -1,0 +1,97 @@
+// Package proxy is the cellproxy server. It speaks Redis's protocol, decides
+// CL.THROTTLE and the other limiter commands, and relays all else to a Redis.
+// With no Redis it answers from its own memory.
+package proxy
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/keyspace"
+)
+
+// Config sets up a Server. The zero value serves the embedded store on
+// 127.0.0.1:6380. docs/operations.md describes each field under its flag.
+type Config struct {
+	// Listen is host:port, or unix:PATH.
+	Listen string
+	// TLS, if set, is for clients. Requiring their certificates counts as a password.
+	TLS *tls.Config
+	// Unprotected serves other hosts' clients even where no password is needed.
+	Unprotected bool
+
+	// Upstream is Redis's URL or host:port. Empty means the embedded store.
+	Upstream string
+	// UpstreamTLS adds to what a rediss:// Upstream implies.
+	UpstreamTLS *tls.Config
+	// Timeout is the longest wait for a decision: a second by default.
+	Timeout time.Duration
+	// OnOutage is "error" (the default), "allow", "deny" or "local".
+	OnOutage string
+	// SyncInterval is how long the server may answer for a key by itself. 0 is exact.
+	SyncInterval time.Duration
+	// AnnounceHost is what cluster and Sentinel clients are told to connect to.
+	// By default it is the address at which each reached the server.
+	AnnounceHost string
+
+	// Password is what clients of the embedded store must give.
+	Password string
+	// Rules is the file or folder of rules for CL.CHECK.
+	Rules string
+
+	// MaxKeys caps the embedded store, or the state of the local outage policy:
+	// 16 million by default.
+	MaxKeys int
+	// MaxClients is 20,000 by default.
+	MaxClients int
+	// MaxBuffered caps the bytes of replies that wait for all clients to read
+	// them: 1 GiB by default.
+	MaxBuffered int64
+
+	// Log is slog.Default() if nil.
+	Log *slog.Logger
+}
+
+// A policy says what a limiter call gets while Redis cannot decide it.
+type policy uint8
+
+const (
+	policyError policy = iota
+	policyAllow
+	policyDeny
+	policyLocal
+)
+
+var policyNames = []string{"error", "allow", "deny", "local"}
+
+// maxBufferedEach caps the replies that wait for one client.
+const maxBufferedEach = 64 << 20
+
+// complete fills in the defaults.
+func (c *Config) complete() (policy, error) {
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:6380")
+	c.Timeout = cmp.Or(c.Timeout, time.Second)
+	c.MaxKeys = cmp.Or(c.MaxKeys, keyspace.DefaultMaxKeys)
+	c.MaxClients = cmp.Or(c.MaxClients, 20_000)
+	c.MaxBuffered = cmp.Or(c.MaxBuffered, 1<<30)
+	c.Log = cmp.Or(c.Log, slog.Default())
+	index := slices.Index(policyNames, cmp.Or(c.OnOutage, "error"))
+	switch {
+	case index < 0:
+		return 0, fmt.Errorf("unknown outage policy %q: use error, allow, deny or local", c.OnOutage)
+	case c.Timeout < 0 || c.SyncInterval < 0:
+		return 0, errors.New("the timeout and the sync interval must not be negative")
+	case c.MaxKeys < 0 || c.MaxClients < 0 || c.MaxBuffered < 0:
+		return 0, errors.New("the caps on keys, clients and buffered replies must not be negative")
+	case c.Upstream != "" && c.Password != "":
+		return 0, errors.New("a password is for the embedded store only: with an upstream, Redis checks each client's own, so remove it")
+	case c.Upstream == "" && c.UpstreamTLS != nil:
+		return 0, errors.New("there are TLS settings for an upstream, but no upstream: name one with rediss://")
+	}
+	return policy(index), nil
+}

@@ -1,0 +1,32 @@
+package proxy
+
+import (
+	"io"
+	"net/http"
+)
+
+// Handler serves /metrics, /healthz and /readyz.
+func (s *Server) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", s.metrics.Handler())
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	mux.HandleFunc("GET /readyz", s.ready)
+	return mux
+}
+
+// ready says whether limiter calls get decisions. Under a policy that answers
+// they do in an outage too, and taking the pod out of service would defeat it.
+func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
+	switch {
+	case s.ctx.Err() != nil:
+		http.Error(w, "shutting down", http.StatusServiceUnavailable)
+	case s.upstream == nil || s.upstream.Serving():
+		_, _ = io.WriteString(w, "ok\n")
+	case s.policy == policyError:
+		http.Error(w, "Redis is unavailable", http.StatusServiceUnavailable)
+	default:
+		_, _ = io.WriteString(w, "ok: Redis is unavailable, and the outage policy answers\n")
+	}
+}
