@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+)
+
+// goPairs are Go benchmarks to set side by side.
+var goPairs = []struct{ title, dir, ours, peer string }{
+	{"Memory store, beside throttled's", "gcra", "Memory/ours", "Memory/throttled"},
+	{"Memory store, beside x/time/rate", "gcra", "Memory/ours", "Memory/xtime"},
+	{"redisstore, 64 goroutines, beside redis_rate", "gcra/redisstore", "Redis/ours/goroutines=64", "Redis/redis_rate/goroutines=64"},
+	{"redisstore, 1 goroutine, beside redis_rate", "gcra/redisstore", "Redis/ours/goroutines=1", "Redis/redis_rate/goroutines=1"},
+	{"Middleware, beside throttled's", "gcra/httplimit", "Middleware/ours", "Middleware/throttled"},
+	{"Middleware with no headers, beside a bare handler", "gcra/httplimit", "Middleware/ours-no-headers", "Middleware/bare"},
+	{"Matching 10,000 rules, beside 10", "internal/rules", "Match/rules=10000", "Match/rules=10"},
+}
+
+func goBenchmarks(l *lab) string {
+	t := newTable("In Go", "Ours", "The other", "Speed")
+	nanos := func(s sample) float64 { return 1e9 / s.rate }
+	var built []string
+	for _, pair := range goPairs {
+		binary := filepath.Join(l.dir, filepath.Base(pair.dir)+".test")
+		if !slices.Contains(built, binary) {
+			l.output("go", "test", "-c", "-o", binary, "./"+pair.dir)
+			built = append(built, binary)
+		}
+		all := l.alternate([]contender{{name: pair.ours}, {name: pair.peer}}, func(c contender) sample {
+			pattern := "^Benchmark" + regexp.MustCompile("/").ReplaceAllLiteralString(c.name, "$/^") + "$"
+			out := l.output(binary, "-test.run=^$", "-test.benchtime=700ms", "-test.bench="+pattern)
+			found := regexp.MustCompile(`([0-9.]+) ns/op`).FindStringSubmatch(out)
+			if found == nil {
+				check(fmt.Errorf("%s printed %q", c.name, out))
+			}
+			return sample{rate: 1e9 / must(strconv.ParseFloat(found[1], 64))}
+		})
+		t.row(pair.title, fmt.Sprintf("%.0f ns", all[0].of(nanos).median()), fmt.Sprintf("%.0f ns", all[1].of(nanos).median()),
+			all[0].over(all[1], rate).ratio())
+	}
+	return t.String()
+}

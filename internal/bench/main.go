@@ -1,0 +1,101 @@
+// Bench measures cellproxy beside its peers, on loopback, and prints Markdown
+// tables. It needs Linux, redis-server, redis-benchmark and haproxy, and is run
+// from the top of the checkout. docs/performance.md gives the method.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+const (
+	page      = "docs/performance.md"
+	chartFile = "docs/performance.svg"
+)
+
+type section struct {
+	name string
+	run  func(*lab) string
+}
+
+var sections = []section{
+	{"core", core}, {"latency", latency}, {"mixed", mixed}, {"relay", relay}, {"fairness", fairness},
+	{"algorithms", algorithms}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
+	{"sync", syncInterval}, {"cluster", cluster},
+}
+
+// A failure ends the run. It is a panic, so that the servers are stopped on the way out.
+type failure struct{ error }
+
+func check(err error) {
+	if err != nil {
+		panic(failure{err})
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func main() {
+	only := flag.String("only", "", "run only these sections, with commas between")
+	rounds := flag.Int("rounds", 5, "how often each contender runs")
+	write := flag.Bool("write", false, "put the tables into "+page+", and draw "+chartFile)
+	flag.Parse()
+	if err := run(*only, max(*rounds, 1), *write); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(only string, rounds int, write bool) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			f, ok := p.(failure)
+			if !ok {
+				panic(p)
+			}
+			err = f.error
+		}
+	}()
+	chosen := must(choose(only))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	l := &lab{ctx: ctx, rounds: rounds, write: write, dir: must(os.MkdirTemp("", "cellproxy-bench")), module: os.Getenv("CELL_MODULE")}
+	defer func() { l.stopAll(); _ = os.RemoveAll(l.dir) }()
+	l.build()
+	for _, s := range chosen {
+		text := s.run(l)
+		l.stopAll()
+		fmt.Printf("## %s\n\n%s\n", s.name, text)
+		if write {
+			place := regexp.MustCompile(`(?s)<!-- bench:` + s.name + ` -->.*?<!-- /bench -->`)
+			text = "<!-- bench:" + s.name + " -->\n" + text + "<!-- /bench -->"
+			check(os.WriteFile(page, place.ReplaceAllLiteral(must(os.ReadFile(page)), []byte(text)), 0o644))
+		}
+	}
+	return nil
+}
+
+func choose(only string) ([]section, error) {
+	if only == "" {
+		return sections, nil
+	}
+	var chosen []section
+	for name := range strings.SplitSeq(only, ",") {
+		i := slices.IndexFunc(sections, func(s section) bool { return s.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no section %q", name)
+		}
+		chosen = append(chosen, sections[i])
+	}
+	return chosen, nil
+}
