@@ -85,16 +85,25 @@ func TestKeysThatDoNotMatchTheArgumentsAreRefused(t *testing.T) {
 	}
 }
 
-func TestFilesRunThroughRedisCLI(t *testing.T) {
-	if _, err := exec.LookPath("redis-cli"); err != nil {
-		t.Skip("redis-cli is not on the PATH: install redis-tools")
-	}
-	host, port, _ := net.SplitHostPort(testredis.Start(t).Addr)
+// Where there is no redis-cli, a file is sent as its --eval would send it: whole, by EVAL.
+func TestFilesRunAsTheyAre(t *testing.T) {
+	server := testredis.Start(t)
+	client := server.Client(t)
+	host, port, _ := net.SplitHostPort(server.Addr)
+	_, noCLI := exec.LookPath("redis-cli")
 	for _, s := range scripts {
+		text, err := os.ReadFile(s.file)
+		if got := send(t, client, "EVAL", string(text), s.keys, s.args); err != nil || got != s.reply {
+			t.Errorf("EVAL of %s: got %s (%v), want %s", s.file, got, err, s.reply)
+		}
+		if noCLI != nil {
+			continue
+		}
+		client.FlushAll(t.Context())
 		args := strings.Fields(fmt.Sprintf("-h %s -p %s --eval %s %s , %s", host, port, s.file, s.keys, s.args))
 		out, err := exec.CommandContext(t.Context(), "redis-cli", args...).CombinedOutput()
 		if got := strings.Join(strings.Fields(string(out)), " "); err != nil || got != s.reply {
-			t.Errorf("%s: got %s (%v), want %s", s.file, got, err, s.reply)
+			t.Errorf("redis-cli --eval %s: got %s (%v), want %s", s.file, got, err, s.reply)
 		}
 	}
 }
