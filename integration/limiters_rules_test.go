@@ -1,0 +1,136 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/cellproxy/cellproxy/internal/testredis"
+	"github.com/cellproxy/cellproxy/proxy"
+)
+
+// writeRule puts a file with one rule in place by a rename, so that no reader sees half of it.
+func writeRule(t *testing.T, path, unit string, count int) {
+	t.Helper()
+	const format = "domain: d\ndescriptors:\n  - key: k\n    rate_limit:\n      unit: %s\n      requests_per_unit: %d\n"
+	draft := filepath.Join(t.TempDir(), "draft")
+	for _, err := range []error{
+		os.MkdirAll(filepath.Dir(path), 0o755),
+		os.WriteFile(draft, fmt.Appendf(nil, format, unit, count), 0o644),
+		os.Rename(draft, path),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// mountRule updates a folder as the kubelet updates a ConfigMap's.
+func mountRule(t *testing.T, path, unit string, count int) {
+	t.Helper()
+	dir, name := filepath.Split(path)
+	version := fmt.Sprint("..", unit, count)
+	writeRule(t, filepath.Join(dir, version, name), unit, count)
+	for _, err := range []error{
+		os.Symlink(version, filepath.Join(dir, "..data_tmp")),
+		os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")),
+		os.Symlink(filepath.Join("..data", name), path),
+	} {
+		if err != nil && !os.IsExist(err) {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestChangedRulesLoadAndBadOnesDoNot(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		write   func(t *testing.T, path, unit string, count int)
+		onRedis bool
+	}{
+		"an edit, embedded":          {writeRule, false},
+		"a ConfigMap swap, on Redis": {mountRule, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := proxy.Config{Rules: t.TempDir()}
+			if c.onRedis {
+				config.Upstream = testredis.Start(t).Addr
+			}
+			path := filepath.Join(config.Rules, "d.yaml")
+			c.write(t, path, "day", 1)
+			p := startProxy(t, config)
+			reloads := func(result string) float64 { return p.metric("cellproxy_rule_reloads_total", `result="`+result+`"`) }
+			w := dial(t, p.addr)
+			w.expect("CL.CHECK d k=v AT 0", "[0 1 0 ...]")
+
+			c.write(t, path, "dya", 9)
+			eventually(t, "the bad file is counted", func() bool { return reloads("error") == 1 })
+			w.expect("CL.CHECK d k=v AT 0", "[1 1 0 ...]")
+			if !strings.Contains(p.logs.String(), "d.yaml:5: unknown unit") {
+				t.Error("the log does not say where the error is")
+			}
+
+			c.write(t, path, "day", 3)
+			eventually(t, "the good file is counted", func() bool { return reloads("ok") == 1 })
+			w.expect("CL.CHECK d k=v AT 0", "[0 3 1 ...]") // the first call still counts
+		})
+	}
+}
+
+func TestSIGHUPReloadsRules(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "d.yaml")
+	writeRule(t, path, "day", 1)
+	p := startProcess(t, command(t, "--rules", path))
+	hangUp := func(message string) {
+		t.Helper()
+		before := strings.Count(p.logs.String(), message)
+		if err := p.Process.Signal(syscall.SIGHUP); err != nil {
+			t.Fatal(err)
+		}
+		eventually(t, "the log says "+message, func() bool { return strings.Count(p.logs.String(), message) > before })
+	}
+	w := dial(t, p.addr)
+	hangUp("rules reloaded") // with no change, only the signal can have caused this
+
+	writeRule(t, path, "day", 2)
+	hangUp("rules reloaded")
+	w.expect("CL.CHECK d k=v AT 0", "[0 2 1 ...]")
+
+	writeRule(t, path, "dya", 9)
+	hangUp("rules not reloaded")
+	w.expect("CL.CHECK d k=v AT 0", "[0 2 0 ...]")
+}
+
+func TestTheCommandReportsOnRules(t *testing.T) {
+	bad := filepath.Join(t.TempDir(), "d.yaml")
+	writeRule(t, bad, "dya", 1)
+	for name, c := range map[string]struct {
+		args   []string
+		status int
+		output string
+	}{
+		"good rules pass":           {[]string{"check", exampleRules}, 0, "ok: domains 2, rules 8\n"},
+		"one bad file fails all":    {[]string{"check", exampleRules, bad}, 1, bad + `:5: unknown unit "dya": use second, ...`},
+		"a missing file fails":      {[]string{"check", bad + ".gone"}, 1, bad + ".gone: ..."},
+		"no path is a usage error":  {[]string{"check"}, 2, "...<path>..."},
+		"bad rules stop the server": {[]string{"--listen", "127.0.0.1:0", "--rules", bad}, 1, "..." + bad + ":5: unknown unit..."},
+	} {
+		cmd := command(t, c.args...)
+		output, _ := cmd.CombinedOutput()
+		if status := cmd.ProcessState.ExitCode(); status != c.status || !matches(string(output), c.output) {
+			t.Errorf("%s: status %d, %s\nwant status %d, %s", name, status, output, c.status, c.output)
+		}
+	}
+}
+
+func TestCheckWithNoRulesIsAnError(t *testing.T) {
+	onBothStores(t, proxy.Config{}, func(t *testing.T, p *sidecar) {
+		for _, deliver := range deliveries {
+			deliver(dial(t, p.addr), "CL.CHECK login user=ada", "-ERR ...--rules")
+		}
+	})
+}
