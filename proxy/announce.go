@@ -43,8 +43,8 @@ func (l *link) announceJoined(addr string) string {
 }
 
 func (l *link) announceRedirect(text string) string {
-	fields := strings.Fields(text)
-	if len(fields) != 3 || !l.relay.server.upstream.Clustered() {
+	fields, from := strings.Fields(text), l.conn.Node
+	if len(fields) != 3 || !l.relay.server.upstream.Confirms(upstream.Resolve(fields[2], from.Addr), from, l.relay.state.identity) {
 		return text
 	}
 	fields[2] = l.announceJoined(fields[2])

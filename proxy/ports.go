@@ -17,7 +17,6 @@ type ports struct {
 
 	mu     sync.Mutex
 	byNode map[string]*port
-	last   int // the highest offset in use
 }
 
 type port struct {
@@ -49,13 +48,20 @@ func (p *ports) of(node string) int {
 
 func (p *ports) open(node string) int {
 	s := p.server
+	if s.ctx.Err() != nil {
+		return 0
+	}
 	own, isTCP := s.Addr().(*net.TCPAddr)
 	if known := p.byNode[node]; known != nil && (known.listener != nil || p.listen(node, known.number)) {
 		return known.number
 	}
-	for isTCP && p.last < maxPorts && s.ctx.Err() == nil {
-		if p.last++; p.listen(node, own.Port+p.last) {
-			return own.Port + p.last
+	given := map[int]bool{}
+	for _, port := range p.byNode {
+		given[port.number] = true
+	}
+	for offset := 1; isTCP && offset <= maxPorts; offset++ {
+		if number := own.Port + offset; !given[number] && p.listen(node, number) {
+			return number
 		}
 	}
 	for other, away := range p.byNode {
@@ -72,9 +78,6 @@ func (p *ports) open(node string) int {
 func (p *ports) listen(node string, number int) bool {
 	s := p.server
 	host, _, _ := net.SplitHostPort(s.config.Listen)
-	if s.ctx.Err() != nil {
-		return false
-	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(number)))
 	if err != nil {
 		s.warnRarely("port", "skipping a port after --listen", "cause", err)

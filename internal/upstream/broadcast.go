@@ -26,14 +26,9 @@ func Broadcast(url string, config *tls.Config, commands [][]string) ([]string, e
 	if first == nil {
 		return nil, errNoNode
 	}
-	nodes := []*Node{first}
-	if reply, err := first.ask("CLUSTER", "NODES"); err == nil && !reply.IsError() {
-		nodes = nil
-		for _, m := range parseNodes(reply.Text, first.Addr) {
-			if m.master {
-				nodes = append(nodes, u.Named(m.addr))
-			}
-		}
+	nodes, err := u.masters(first)
+	if err != nil {
+		return nil, err
 	}
 	replies := make([]string, len(commands))
 	for _, n := range nodes {
@@ -48,4 +43,26 @@ func Broadcast(url string, config *tls.Config, commands [][]string) ([]string, e
 		}
 	}
 	return replies, nil
+}
+
+// masters leaves out those that have failed and been replaced.
+func (u *Upstream) masters(first *Node) (nodes []*Node, err error) {
+	reply, err := first.ask("CLUSTER", "NODES")
+	if err != nil {
+		return nil, err
+	}
+	if reply.IsError() {
+		// Any user may say HELLO.
+		hello, err := first.ask("HELLO", "2")
+		if mode := hello.Field("mode"); mode != nil && mode.Text == "cluster" {
+			return nil, fmt.Errorf("%s refused CLUSTER NODES, so its cluster's other masters are unknown: give --upstream a user who may ask", first.Addr)
+		}
+		return []*Node{first}, err
+	}
+	for _, m := range parseNodes(reply.Text, first.Addr) {
+		if m.master && (!m.failed || len(m.slots) > 0) {
+			nodes = append(nodes, u.Named(m.addr))
+		}
+	}
+	return nodes, nil
 }

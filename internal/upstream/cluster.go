@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"cmp"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -16,6 +17,9 @@ const (
 	surveyPeriod  = 2 * time.Second
 	urgentPeriod  = 200 * time.Millisecond // while a master is out of reach
 	settledPeriod = 24 * time.Hour         // for a server that is no cluster
+	// News of a node takes seconds to reach all the others, so it has left only
+	// when none has spoken of it for this long.
+	absence = 5 * time.Second
 )
 
 // A survey finds out whether Redis is a cluster, and keeps its map current.
@@ -24,26 +28,33 @@ type survey struct {
 	seed  *Node
 	addrs []string
 	turn  int
+	heard map[*Node]time.Time
+	blind bool // the proxy's own user may not ask for the map
 }
 
 func (s *survey) look() time.Duration {
 	u := s.up
 	if s.seed == nil {
-		s.seed = u.main.Load()
+		s.seed, s.heard = u.main.Load(), map[*Node]time.Time{}
 	}
 	asked := s.choose()
 	reply, err := asked.ask("CLUSTER", "NODES")
 	switch code := call.Code(call.Error(reply.Text)); {
 	case err != nil || reply.IsError() && call.Unavailable(code):
-		return urgentPeriod
 	case !reply.IsError():
+		s.blind = false
 		return s.apply(parseNodes(reply.Text, asked.Addr))
-	case u.Clustered():
-		u.warnOnce(&u.warnedTopology, "the proxy may not ask for CLUSTER NODES, so it cannot follow a failover: give --upstream a user who may",
+	case !u.Clustered():
+		return settledPeriod
+	default:
+		s.blind = true
+		u.warnOnce(&u.warnedTopology, "the proxy may not ask for CLUSTER NODES, so it knows only the nodes that redirects name: give --upstream a user who may",
 			"reply", code)
-		return surveyPeriod
 	}
-	return settledPeriod
+	if s.blind {
+		return s.infer()
+	}
+	return urgentPeriod
 }
 
 // choose takes the reachable nodes in turn, and else goes back to --upstream.
@@ -66,6 +77,7 @@ func (s *survey) choose() *Node {
 type member struct {
 	addr, alias    string
 	master, myself bool
+	failed         bool
 	slots          [][2]int
 }
 
@@ -81,6 +93,7 @@ func parseNodes(text, askedAddr string) (members []member) {
 		}
 		hostPort, extras, _ := strings.Cut(fields[1], "@")
 		m := member{addr: Resolve(hostPort, askedAddr), master: slices.Contains(flags, "master"), myself: slices.Contains(flags, "myself")}
+		m.failed = slices.Contains(flags, "fail")
 		if names := strings.Split(extras, ","); len(names) > 1 && names[1] != "" {
 			m.alias = names[1] + hostPort[max(strings.LastIndexByte(hostPort, ':'), 0):]
 		}
@@ -118,10 +131,9 @@ func (s *survey) apply(members []member) time.Duration {
 	pause := surveyPeriod
 	known := map[string]*Node{}
 	var masters, replicas []*Node
-	var addrs []string
 	for _, m := range members {
 		n := u.Node(m.addr)
-		known[m.addr], addrs = n, append(addrs, m.addr)
+		known[m.addr] = n
 		if m.alias != "" {
 			known[m.alias] = n
 		}
@@ -145,32 +157,91 @@ func (s *survey) apply(members []member) time.Duration {
 	}
 	u.clustered.Store(true)
 	s.replace(known, append(masters, replicas...))
-	if !slices.Equal(addrs, s.addrs) {
-		s.addrs = addrs
-		u.changed(addrs)
-	}
 	return pause
 }
 
-// replace retires the nodes that have left the cluster.
-func (s *survey) replace(known map[string]*Node, members []*Node) {
-	u := s.up
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	for _, n := range u.nodes {
-		if known[n.Addr] == n {
-			continue
+// infer does without the map. It forgets the slots of a node that is out of
+// reach, so that their calls go to another, whose redirect names any successor.
+func (s *survey) infer() time.Duration {
+	u, pause := s.up, surveyPeriod
+	u.mu.RLock()
+	nodes := slices.SortedFunc(maps.Values(u.nodes), func(a, b *Node) int { return cmp.Compare(a.Addr, b.Addr) })
+	known := maps.Clone(u.nodes)
+	u.mu.RUnlock()
+	nodes = slices.DeleteFunc(slices.Compact(nodes), func(n *Node) bool {
+		if n.Reachable() {
+			return false
 		}
-		if !n.redirected.Swap(false) || n == s.seed && len(s.addrs) == 0 {
+		u.disown(n)
+		pause = urgentPeriod
+		return n != u.main.Load()
+	})
+	maps.DeleteFunc(known, func(_ string, n *Node) bool { return !slices.Contains(nodes, n) })
+	s.replace(known, nodes)
+	return pause
+}
+
+// replace makes these the cluster's members, and retires the nodes that have left.
+func (s *survey) replace(known map[string]*Node, members []*Node) {
+	u, now := s.up, time.Now()
+	for _, n := range members {
+		s.heard[n] = now
+	}
+	var addrs []string
+	u.mu.Lock()
+	for _, n := range u.nodes {
+		if _, listed := s.heard[n]; n.redirected.Swap(false) {
+			s.heard[n] = now
+		} else if !listed {
+			s.heard[n] = time.Time{} // another name for a member, such as that in --upstream
+		}
+	}
+	for n, when := range s.heard {
+		if now.Sub(when) > absence {
+			delete(s.heard, n)
 			n.retire()
-			for i := range u.owners {
-				u.owners[i].CompareAndSwap(n, nil)
-			}
-		} else if known[n.Addr] == nil {
-			known[n.Addr] = n // so new that the node which was asked has not heard of it
+			u.disown(n)
+		} else if other := known[n.Addr]; other == nil || other == n {
+			known[n.Addr], addrs = n, append(addrs, n.Addr)
 		}
 	}
 	u.nodes, u.members = known, members
+	u.mu.Unlock()
+	if slices.Sort(addrs); !slices.Equal(addrs, s.addrs) {
+		s.addrs = addrs
+		u.changed(addrs)
+	}
+}
+
+func (u *Upstream) disown(n *Node) {
+	for i := range u.owners {
+		if u.owners[i].Load() == n {
+			u.owners[i].CompareAndSwap(n, nil)
+		}
+	}
+}
+
+// Confirms reports whether addr, from a redirect that a client got on from, is
+// a node of the cluster. A script can word its error as a redirect, and the
+// proxy must not connect and sign in wherever that says.
+func (u *Upstream) Confirms(addr string, from *Node, id Identity) bool {
+	if u.Clustered() && u.Find(addr) != nil {
+		return true
+	}
+	reply, err := from.ask("CLUSTER", "NODES")
+	if code := call.Code(call.Error(reply.Text)); err == nil && reply.IsError() && code != "ERR" {
+		deadline := time.Now().Add(u.patience())
+		var conn *Conn
+		if conn, err = from.Open(id, nil, deadline); err == nil {
+			reply, err = conn.ask(deadline, "CLUSTER", "NODES")
+			_ = conn.Close()
+		}
+	}
+	if err != nil || reply.IsError() {
+		return false
+	}
+	u.FoundCluster()
+	return slices.ContainsFunc(parseNodes(reply.Text, from.Addr), func(m member) bool { return m.addr == addr || m.alias == addr })
 }
 
 // redirect reads "MOVED slot host:port" or "ASK slot host:port" from a node.
