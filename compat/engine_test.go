@@ -26,7 +26,7 @@ local redis = setmetatable({ pcall = function(name, ...)
     return { string.format('%d', math.floor(frozenMicros / 1e6)), string.format('%d', frozenMicros % 1e6) }
   end
   local reply, args = redis.pcall(name, ...), { ... }
-  if (name == 'PSETEX' or name == 'SET') and reply and reply.ok then
+  if (name == 'PSETEX' or name == 'SET') and reply and reply.ok or name == 'PEXPIRE' and reply == 1 then
     redis.call('HSET', 'lives', args[1], name == 'SET' and args[4] or args[2])
     redis.call('PERSIST', args[1])
   end
@@ -94,7 +94,7 @@ func viaCall(command []string, decide func(...*call.Call)) string {
 		decide(&c)
 	}
 	if c.Err != nil {
-		return throttle.ErrorText(c.Err)
+		return throttle.ErrorText(c.Err, throttle.ErrorPrefix)
 	}
 	return wireReply(c.Result)
 }

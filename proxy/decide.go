@@ -27,6 +27,7 @@ var refusedScript = script.New("refused")
 // A run is limiter calls in a row, which go to the lanes together.
 type run struct {
 	entries []entry
+	next    entry // the call after them, while they are decided
 	weight  int
 	since   time.Time
 
@@ -49,9 +50,8 @@ func (e *entry) leased(s *Server) bool {
 }
 
 func (r *relay) limit(l *limiter, req *resp.Request) error {
-	e := entry{limiter: l}
 	run := &r.run
-	run.entries = append(run.entries, e)
+	run.entries = append(run.entries, entry{limiter: l})
 	last := &run.entries[len(run.entries)-1]
 	open := l.read(r.server, req, &last.call)
 	if first := &run.entries[0]; open && first != last && run.weight < batch.MaxJobWeight &&
@@ -59,7 +59,8 @@ func (r *relay) limit(l *limiter, req *resp.Request) error {
 		run.weight += batch.Weight(&last.call)
 		return nil
 	}
-	e, run.entries = *last, run.entries[:len(run.entries)-1]
+	e := &run.next
+	*e, run.entries = *last, run.entries[:len(run.entries)-1]
 	if e.settled = !open; e.settled {
 		if e.call.Key = ""; l.Keyed && len(req.Args) > 1 {
 			e.call.Key = req.Args[1]
@@ -67,7 +68,7 @@ func (r *relay) limit(l *limiter, req *resp.Request) error {
 	}
 	err := r.decideRun()
 	if err == nil {
-		err = r.route(&e, l.Keyed && len(req.Args) > 1)
+		err = r.route(e, l.Keyed && len(req.Args) > 1)
 	}
 	if err == nil && req.Left > 0 {
 		err = r.in.Rest(nil)

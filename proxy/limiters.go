@@ -1,7 +1,7 @@
 package proxy
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -130,15 +130,9 @@ func (l *limiter) answer(s *Server, dst []byte, c *call.Call, source metrics.Sou
 }
 
 func (l *limiter) errorText(err error) string {
-	if reply, ok := err.(call.Error); ok { //nolint:errorlint // a wrapped reply is only a cause
-		// Redis names the script call that stood in for the command.
-		return strings.Replace(string(reply), "Can't execute 'eval'", "Can't execute '"+l.Name+"'", 1)
+	// Redis names the script call that stood in for the command.
+	if rest, ok := strings.CutPrefix(err.Error(), "ERR Can't execute 'eval'"); ok {
+		return "ERR Can't execute '" + l.Name + "'" + rest
 	}
-	switch {
-	case errors.Is(err, cell.ErrWrongType):
-		return err.Error()
-	case l.errorPrefix != "":
-		return l.errorPrefix + err.Error()
-	}
-	return "ERR " + err.Error()
+	return throttle.ErrorText(err, cmp.Or(l.errorPrefix, "ERR "))
 }

@@ -123,9 +123,6 @@ func TestRefusedWritesFailOnlyCallsThatWrite(t *testing.T) {
 				charge("used", 1), charge("used", 0), charge("used", 7),
 				charge("new", 1), charge("new", 0), charge("absent", -1),
 				charge("list", 1), charge("list", 0))
-			if s.outcome.Wrote {
-				t.Error("the outcome tells of a write")
-			}
 			s.expect(code+" 6 denied 10", layers(1, "new", "used"), layers(0, "new", "used"), layers(7, "new", "used"), layers(-1, "new", "absent"))
 		})
 	}
@@ -156,7 +153,7 @@ func TestAForbiddenKeyFailsOnlyItsOwnCalls(t *testing.T) {
 
 func TestTheCallersClockStandsInForAForbiddenTime(t *testing.T) {
 	s := start(t)
-	if s.expect("9", charge("a", 1)); s.outcome != (batch.Outcome{Wrote: true}) {
+	if s.expect("9", charge("a", 1)); s.outcome.CallerClock {
 		t.Errorf("with TIME: %+v", s.outcome)
 	}
 	s.do("ACL", "SETUSER", "default", "-time")
@@ -189,5 +186,15 @@ func TestSplitChargesAllOrNoneAndAPeekNothing(t *testing.T) {
 			t.Errorf("%+v: %+v, %v", tt, op.Result, err)
 		}
 		s.expect(tt.left, charge("a", 0), charge("b", 0))
+	}
+}
+
+func TestAKeyInDebtIsChargedOnceWhereItsShortWayIsForbidden(t *testing.T) {
+	for _, rule := range []string{"-incrby", "-pexpire"} {
+		s := start(t)
+		s.do("ACL", "SETUSER", "default", rule)
+		for remaining := 9; remaining > 4; remaining-- {
+			s.expect(fmt.Sprint(remaining), charge("a", 1))
+		}
 	}
 }

@@ -143,7 +143,6 @@ func (r *Run) appendProgram(dst []byte) []byte {
 // An Outcome is what a run showed of the server.
 type Outcome struct {
 	CallerClock bool // Redis forbade TIME
-	Wrote       bool // a charge was stored; a run of ops does not tell
 }
 
 // Settle gives each call its result or its error, from the script's reply.
@@ -165,16 +164,16 @@ func (r *Run) Settle(reply string) (out Outcome) {
 	for _, ch := range r.chains {
 		var line string
 		line, reply, _ = strings.Cut(reply, "\n")
-		out.Wrote = r.settleKey(ch, line, now) || out.Wrote
+		r.settleKey(ch, line, now)
 	}
 	return out
 }
 
 // settleKey repeats, call by call, what the script did to one key.
-func (r *Run) settleKey(ch chain, line string, now int64) (wrote bool) {
+func (r *Run) settleKey(ch chain, line string, now int64) {
 	stored, problem, _ := strings.Cut(line, " ")
 	var readErr, writeErr error
-	arrival, ok := parseDigits(stored)
+	arrival, ok := parseDigits(strings.TrimPrefix(stored, "+"))
 	switch {
 	case stored == "-":
 		readErr = lineError(problem)
@@ -192,10 +191,9 @@ func (r *Run) settleKey(ch chain, line string, now int64) (wrote bool) {
 			continue
 		}
 		if c.Err = writeErr; writeErr == nil {
-			arrival, wrote = next, true
+			arrival = next
 		}
 	}
-	return wrote
 }
 
 func (r *Run) settleOps(reply string) (out Outcome) {

@@ -97,10 +97,11 @@ func AppendReply(dst []byte, res *cell.Result) []byte {
 	return dst
 }
 
-// ErrorText words a store's error as the command does.
-func ErrorText(err error) string {
-	if call.Code(err) != "" || errors.Is(err, cell.ErrWrongType) {
+// ErrorText is the reply for err. It starts with prefix, unless err has a code of Redis's.
+func ErrorText(err error, prefix string) string {
+	_, isReply := err.(call.Error) //nolint:errorlint // a wrapped reply is only a cause
+	if isReply || errors.Is(err, cell.ErrWrongType) {
 		return err.Error()
 	}
-	return ErrorPrefix + err.Error()
+	return prefix + err.Error()
 }

@@ -1,6 +1,5 @@
--- Charges many GCRA calls, with one read and at most one write for each key.
--- It returns only the time and what each key held, from which the caller works
--- out every reply.
+-- Charges many GCRA calls, reading and updating each key once. It returns only
+-- the time and what each key held, from which the caller works out every reply.
 --
 -- KEYS:  distinct keys
 -- ARGV:  the caller's time (see clock.lua), and the steps. A step is six doubles:
@@ -18,28 +17,57 @@
 local callerTime, steps = ARGV[1], ARGV[2]
 --#include clock
 --#include arrival
-local KEYS, command, format, match = KEYS, redis.pcall, string.format, string.match
+local KEYS, command, format, tonumber = KEYS, redis.pcall, string.format, tonumber
 local lines = redis.call('MGET', unpack(KEYS))
 local position, last, times, roomMs, roomNs, addMs, addNs = 1, 0
+-- For extend: the time and the step in rounded milliseconds, and add as text.
+local now, room, lifeAdded, increment = nowMs + nowNs / 1e6
 
-for i = 1, #KEYS do
-  local stored, ms, ns, changed, result = lines[i], 0, 0
-  if stored then
-    ms, ns = match(stored, '^([1-8]%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d)$')
-    if ms then
-      ms, ns = ms + 0, ns + 0
-    else
-      ms, ns = parseArrival(stored)
-      lines[i] = ms and format('%d%06d', ms, ns) or '-'
-    end
+-- extend is the short way for a key in debt: Redis does the exact sum, and a
+-- rounded debt serves for the rest, unless it is within 10 microseconds of mattering.
+-- INCRBY refuses all but a plain integer. After any failure, charge puts it right.
+local function extend(key, stored)
+  local debt = (tonumber(stored) or 0) / 1e6 - now
+  local life = debt + lifeAdded
+  return debt > 0.01 and debt < room - 0.01 and (life + 0.01) % 1 > 0.02
+    and tonumber(command('INCRBY', key, increment)) and command('PEXPIRE', key, format('%d', life + 1)) == 1
+end
+
+local function nextStep()
+  last, times, roomMs, roomNs, addMs, addNs, position = struct.unpack('<dddddd', steps, position)
+  increment = last > 0 and times == 1 and addMs + addNs > 0 and addMs < 9e9 and format('%d', addMs * 1e6 + addNs)
+  room, lifeAdded = roomMs + roomNs / 1e6, addMs + (addNs + nowNs) / 1e6
+end
+
+-- Formatting is dear, and keys with no debt all get the same arrival time.
+local writtenMs, writtenNs, life, arrival
+
+local function write(key, stored, ms, ns)
+  local low = ns % 1e6
+  ms = ms + (ns - low) / 1e6
+  if (ms - nowMs) * 1e6 + low <= nowNs then
+    return stored and command('DEL', key)
   end
+  if ms ~= writtenMs or low ~= writtenNs then
+    writtenMs, writtenNs = ms, low
+    life, arrival = format('%d', ms - nowMs + (low > 0 and 1 or 0)), format('%d%06d', ms, low)
+  end
+  if stored then
+    return command('PSETEX', key, life, arrival)
+  end
+  return command('SET', key, arrival, 'PX', life, 'NX')
+end
 
+-- charge takes a key through its steps, and returns its line.
+local function charge(key, stored)
+  local line, ms, ns, changed = '0', 0, 0
+  if stored then
+    ms, ns = parseArrival(stored)
+    line = ms and string.sub(stored, -19) or '-'
+  end
   -- ns may run past a million here. The comparisons stay right: they are
   -- exact when the two sides are close, and need not be when they are not.
-  repeat
-    if last == 0 then
-      last, times, roomMs, roomNs, addMs, addNs, position = struct.unpack('<dddddd', steps, position)
-    end
+  while true do
     for _ = 1, ms and times or 0 do
       if (ms - nowMs) * 1e6 + ns < nowNs then
         ms, ns = nowMs, nowNs
@@ -49,37 +77,33 @@ for i = 1, #KEYS do
       end
       ms, ns, changed = ms + addMs, ns + addNs, true
     end
-  until last > 0
-  last = last - 1
+    if last > 0 then
+      break
+    end
+    nextStep()
+  end
 
-  if changed then
-    local low = ns % 1e6
-    ms = ms + (ns - low) / 1e6
-    if (ms - nowMs) * 1e6 + low > nowNs then
-      local life, arrival = format('%d', ms - nowMs + (low > 0 and 1 or 0)), format('%d%06d', ms, low)
-      if stored then
-        result = command('PSETEX', KEYS[i], life, arrival)
-      else
-        result = command('SET', KEYS[i], arrival, 'PX', life, 'NX')
-      end
-    elseif stored then
-      result = command('DEL', KEYS[i])
-      result = result ~= 1 and result ~= 0 and result
+  local result = changed and write(key, stored, ms, ns)
+  local problem = type(result) == 'table' and result.err
+  if not stored and (problem or not result) then
+    -- MGET cannot tell an absent key from one of another type.
+    result = command('GET', key)
+    if result then
+      line, problem = '-', result.err
     end
   end
-  if not stored then
-    lines[i] = '0'
-    if not result or result.err then
-      -- MGET cannot tell an absent key from one of another type.
-      local unusable = command('GET', KEYS[i])
-      if unusable then
-        lines[i], result = '-', unusable
-      end
-    end
+  return problem and line .. ' ' .. string.gsub(problem, '\n', ' ') or line
+end
+
+for i = 1, #KEYS do
+  if last == 0 then
+    nextStep()
   end
-  if result and result.err then
-    lines[i] = lines[i] .. ' ' .. string.gsub(result.err, '\n', ' ')
+  local key, stored = KEYS[i], lines[i]
+  if not (stored and increment and extend(key, stored)) then
+    lines[i] = charge(key, stored)
   end
+  last = last - 1
 end
 
 lines[#KEYS + 1] = format('%s %d %d', clock, nowMs, nowNs)
