@@ -5,6 +5,7 @@ package outbox
 import (
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -75,8 +76,11 @@ func (b *Box) Write(p []byte) (int, error) {
 	b.budget.used.Add(size)
 	if last := len(b.chunks) - 1; last >= 0 && len(b.chunks[last])+len(rest) <= chunkSize {
 		b.chunks[last] = append(b.chunks[last], rest...)
-	} else if size > 0 {
-		b.chunks = append(b.chunks, append([]byte(nil), rest...))
+		return len(p), nil
+	}
+	// In small chunks, a slow reader of a large reply is seen to move.
+	for chunk := range slices.Chunk(rest, chunkSize) {
+		b.chunks = append(b.chunks, slices.Clone(chunk))
 	}
 	return len(p), nil
 }
