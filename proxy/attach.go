@@ -29,9 +29,11 @@ func (r *relay) look() view {
 	return v
 }
 
+var errDetached = &upstream.Outage{Cause: errUpstreamClosed}
+
 func (r *relay) detach() {
 	r.link.close()
-	r.link = nil
+	r.link, r.away = nil, errDetached
 }
 
 // home is the node that the client's other commands are for.
@@ -48,7 +50,7 @@ func (r *relay) home() *upstream.Node {
 // A limiter call needs only proof of the client's rights, so where the client's
 // node is down, standIn lets another of its cluster give that.
 func (r *relay) attach(now time.Time, standIn bool) error {
-	if r.interrupted.Load() && r.server.ctx.Err() == nil {
+	if r.interrupted.Load() {
 		return errUpstreamClosed // the last link ended for good
 	}
 	s, node := r.server, r.home()
@@ -87,14 +89,19 @@ func (r *relay) serveAway(name []byte, req *resp.Request) (served bool, err erro
 		}
 		r.detach()
 	} else if l != nil {
-		// A health check must not hang, and hold up the limiter calls behind it.
-		if v.plain && string(name) == "ping" && req.Left == 0 && r.server.policy != policyError && !l.conn.Node.Reachable() {
-			r.ping(r, req.Args)
-			return true, r.writeReplies()
+		// A client's checks must not fail, or hang and hold up the limiter calls behind them.
+		checks := string(name) == "ping" || string(name) == "cluster" && !r.server.upstream.Clustered()
+		if !checks || !v.plain || r.server.policy == policyError {
+			return false, nil
 		}
-		return false, nil
+		if r.away = l.conn.Node.Absence(); r.away == nil {
+			return false, nil
+		}
 	}
-	if r.state.transaction == noTransaction {
+	if r.interrupted.Load() {
+		return false, errUpstreamClosed // any answer would be taken for that to a lost request
+	}
+	if r.link == nil && r.state.transaction == noTransaction {
 		if err := r.writeReplies(); err != nil {
 			return false, err
 		}
@@ -105,7 +112,7 @@ func (r *relay) serveAway(name []byte, req *resp.Request) (served bool, err erro
 	if err := r.answerAway(string(name), req); err != nil {
 		return true, err
 	}
-	if len(r.replies) >= flushSize {
+	if len(r.replies) >= flushSize || r.link != nil {
 		err = r.writeReplies()
 	}
 	if err == nil && req.Left > 0 {
@@ -117,6 +124,9 @@ func (r *relay) serveAway(name []byte, req *resp.Request) (served bool, err erro
 // answerAway gives a client as much as can be had without Redis.
 func (r *relay) answerAway(name string, req *resp.Request) error {
 	h, isHandshake := handshakes[name]
+	if name == "info" {
+		h, isHandshake = handshake{arity: -1, run: (*client).infoAway}, true
+	}
 	if r.state.trust == stranger && r.check(r.state.identity.Credentials) == "" {
 		r.state.trust = accepted
 	}
@@ -154,6 +164,12 @@ func (r *relay) answerAway(name string, req *resp.Request) error {
 		h.run(r.client, r, req.Args)
 	}
 	return nil
+}
+
+// infoAway is for clients that are not ready until INFO has answered.
+func (c *client) infoAway(h host, _ []string) {
+	version, mode := h.greeting()
+	c.reply(resp.Bulk("# Server\r\nredis_version:" + version + "\r\nredis_mode:" + mode + "\r\ncellproxy_upstream:unavailable\r\n"))
 }
 
 func (r *relay) awayText() string { return "ERR cellproxy: " + r.away.Error() }

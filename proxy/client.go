@@ -145,10 +145,11 @@ func (c *client) secure() error {
 	}
 	slow := time.AfterFunc(handshakeTimeout, c.interrupt)
 	defer slow.Stop()
-	if err := conn.Handshake(); err != nil && !errors.Is(err, io.EOF) {
+	err := conn.Handshake()
+	if err != nil && !errors.Is(err, io.EOF) { // which is a check that the port is open
 		return &dismissal{reason: "tls_handshake"}
 	}
-	return nil
+	return err
 }
 
 // exposed reports whether only a password can keep this client from the data.
@@ -160,9 +161,14 @@ func (c *client) exposed() bool {
 	return isTCP && !peer.IP.IsLoopback() && !c.server.config.Unprotected
 }
 
-// interrupt makes the client's goroutine stop reading. Any goroutine may call it.
+// interrupt ends the client without serving what else it has sent. Any goroutine may call it.
 func (c *client) interrupt() {
 	c.interrupted.Store(true)
+	c.stopReading()
+}
+
+// stopReading ends the client once the requests that have been read are served.
+func (c *client) stopReading() {
 	_ = c.out.SetReadDeadline(time.Unix(1, 0)) // a closed connection stops it too
 }
 

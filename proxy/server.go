@@ -60,6 +60,11 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.upstream != nil && s.upstream.Is(s.Addr()) {
+		// Each connection would open another, without end.
+		_ = s.listener.Close()
+		return nil, fmt.Errorf("the upstream is cellproxy's own address, %s: give --upstream the address of Redis", s.Addr())
+	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	store := "embedded, in memory"
 	if s.upstream != nil {
@@ -104,7 +109,9 @@ func (s *Server) prepare() (err error) {
 func listen(addr string) (net.Listener, error) {
 	network := "tcp"
 	if path, ok := strings.CutPrefix(addr, "unix:"); ok {
-		network, addr = "unix", path
+		if network, addr = "unix", path; path == "" {
+			return nil, errors.New("unix: names no socket: --listen takes host:port or unix:PATH")
+		}
 		removeStaleSocket(path)
 	}
 	listener, err := net.Listen(network, addr)
@@ -193,7 +200,7 @@ func (s *Server) warnRarely(topic, message string, attrs ...any) {
 // every connection. If ctx ends first, it closes them at once and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.stop()
-	s.eachClient((*client).interrupt)
+	s.eachClient((*client).stopReading)
 	_ = s.listener.Close() // fails only if it is closed already
 	if s.ports != nil {
 		s.ports.update(nil)

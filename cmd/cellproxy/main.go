@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
+	"strings"
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9"
@@ -33,17 +35,33 @@ func (quiet) Printf(context.Context, string, ...any) {}
 
 func main() {
 	redis.SetLogger(quiet{})
+	unsetBlanks()
 	parser := kong.Must(new(commands), kong.Name("cellproxy"), kong.Description(description),
 		kong.DefaultEnvars("CELLPROXY"), kong.Vars{"version": "cellproxy " + version.String()}, kong.Help(help))
 	command, err := parser.Parse(os.Args[1:])
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "cellproxy: %v: see cellproxy --help\n", err)
-		os.Exit(2)
+		exit(2, fmt.Errorf("cellproxy: %w: see cellproxy --help", err))
 	}
 	if err := command.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+		exit(1, err)
 	}
+}
+
+// unsetBlanks gives the default to a variable that a template has left empty.
+func unsetBlanks() {
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); value == "" && strings.HasPrefix(name, "CELLPROXY_") {
+			_ = os.Unsetenv(name) // at worst, parsing reports the blank
+		}
+	}
+}
+
+// userinfo finds a URL's password. An error repeats a URL that was given to the wrong flag, or to none.
+var userinfo = regexp.MustCompile(`(://)\S*@|(password=)[^\s&]*`)
+
+func exit(status int, err error) {
+	fmt.Fprintln(os.Stderr, userinfo.ReplaceAllString(err.Error(), "$1$2..."))
+	os.Exit(status)
 }
 
 // help follows the list of commands with the flags of the default one.

@@ -74,7 +74,10 @@ func (c *serveCommand) Run() error {
 	}
 	if web != nil {
 		config.Log.Info("serving metrics and health", "addr", web.Addr().String())
-		webServer := &http.Server{Handler: server.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
+		webServer := &http.Server{
+			Handler: server.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
+			ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
+		}
 		go func() { _ = webServer.Serve(web) }() // until the process ends
 	}
 	for <-signals == syscall.SIGHUP {

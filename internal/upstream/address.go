@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -30,21 +31,21 @@ func parseAddress(text string, extra *tls.Config) (a address, err error) {
 		text = "redis://" + text
 	}
 	u, err := url.Parse(text)
-	// An unescaped / ? or # in a password moves the rest of it out of the user's part.
-	if err != nil || u.User == nil && strings.Contains(text, "@") && u.Scheme != "unix" && !u.Query().Has("password") {
+	if err != nil || spilled(u) {
 		return a, errors.New("the upstream is not a URL: " + addressForms)
 	}
+	// go-redis's errors quote the URL's parts, so they are dropped.
 	var db int
 	if u.Query().Has("master_name") {
 		o, err := redis.ParseFailoverURL(text)
 		if err != nil {
-			return a, fmt.Errorf("the upstream is not a Sentinel URL: %w", err)
+			return a, errors.New("the upstream is not a Sentinel URL: use redis://host:port?master_name=NAME&addr=host:port, and percent-escape a password")
 		}
 		a, db = address{network: "tcp", tls: o.TLSConfig, own: credentials(o.Username, o.Password), sentinel: o}, o.DB
 	} else {
 		o, err := redis.ParseURL(text)
 		if err != nil {
-			return a, fmt.Errorf("the upstream is not a Redis URL (%w): %s", err, addressForms)
+			return a, errors.New("the upstream has a scheme, path or option that Redis URLs do not: " + addressForms)
 		}
 		a, db = address{network: o.Network, addr: o.Addr, tls: o.TLSConfig, own: credentials(o.Username, o.Password)}, o.DB
 	}
@@ -63,6 +64,34 @@ func parseAddress(text string, extra *tls.Config) (a address, err error) {
 		a.tls = merged
 	}
 	return a, nil
+}
+
+// spilled reports whether an unescaped / ? or # has moved part of a password
+// out of the user's part, to where it would be logged.
+func spilled(u *url.URL) bool {
+	if u.Scheme == "unix" {
+		return u.Host != "" || u.Fragment != ""
+	}
+	for name := range u.Query() {
+		if strings.Contains(name, "@") {
+			return true
+		}
+	}
+	return strings.Contains(u.Path+u.Fragment, "@")
+}
+
+// Is reports whether the upstream's address plainly leads to a listener's.
+func (u *Upstream) Is(listener net.Addr) bool {
+	tcp, ok := listener.(*net.TCPAddr)
+	host, port, err := net.SplitHostPort(u.address.addr)
+	if !ok || err != nil {
+		return u.address.addr == listener.String()
+	}
+	ip := net.ParseIP(host)
+	if host == "localhost" {
+		ip = net.IPv4(127, 0, 0, 1)
+	}
+	return port == strconv.Itoa(tcp.Port) && (ip.Equal(tcp.IP) || ip.IsLoopback() && tcp.IP.IsUnspecified())
 }
 
 func credentials(user, password string) Credentials {

@@ -86,7 +86,7 @@ func (n *Node) dial(deadline time.Time) (*Conn, error) {
 }
 
 // signIn ends with a PING. Any answer to it but NOAUTH proves that the
-// connection is let in, for Redis checks that first.
+// connection is let in, for Redis checks that as soon as it knows the command.
 func (c *Conn) signIn(id Identity, settings []Setting) (refusal call.Error, err error) {
 	var steps []Setting
 	if id.Given {
@@ -96,38 +96,52 @@ func (c *Conn) signIn(id Identity, settings []Setting) (refusal call.Error, err 
 		steps = append(steps, Setting{Args: []string{"SELECT", strconv.Itoa(id.DB)}})
 	}
 	steps = append(append(steps, settings...), Setting{Args: []string{"PING"}, Optional: true})
+	c.Accepted = true
+	last, refused, err := c.perform(id, steps)
+	if err == nil && !refused && strings.HasPrefix(string(last), "ERR unknown command") {
+		// PING has been renamed. No limiter could work if EVAL had been.
+		last, refused, err = c.perform(id, []Setting{{Args: []string{"EVAL", "return 0", "0"}, Optional: true}})
+	}
+	if err != nil || refused {
+		return last, err
+	}
+	if c.Accepted {
+		c.Node.up.Record.Accept(id.Credentials)
+	}
+	c.Node.Note(last)
+	return "", nil
+}
+
+// perform stops at an error that makes the connection useless. last is the
+// error reply to the last step that it looked at, if that had one.
+func (c *Conn) perform(id Identity, steps []Setting) (last call.Error, refused bool, err error) {
 	var request []byte
 	for _, step := range steps {
 		request = resp.AppendCommand(request, step.Args...)
 	}
 	// Redis may have refused the connection and closed it. Its reason can still be read.
 	_, writeErr := c.Write(request)
-	record := c.Node.up.Record
-	c.Accepted = true
 	for _, step := range steps {
 		reply, err := c.read()
 		if err != nil {
-			return "", err
+			return "", false, err
 		}
-		if !reply.IsError() {
+		if last = ""; !reply.IsError() {
 			continue
 		}
-		text := call.Error(reply.Text)
-		switch code := call.Code(text); {
-		case code == "NOAUTH" || code == "WRONGPASS":
-			record.Refuse(id.Credentials)
+		// Where AUTH has been renamed, the arguments that Redis repeats are the password.
+		text, _, _ := strings.Cut(reply.Text, ", with args")
+		last = call.Error(text)
+		code := call.Code(last)
+		if code == "NOAUTH" || code == "WRONGPASS" {
+			c.Node.up.Record.Refuse(id.Credentials)
 			c.Accepted = false
-		case code == "DENIED" || strings.Contains(reply.Text, "max number of clients"):
-			return text, nil
 		}
-		if !step.Optional {
-			return text, nil
+		if !step.Optional || code == "DENIED" || strings.Contains(text, "max number of clients") {
+			return last, true, nil
 		}
 	}
-	if c.Accepted {
-		record.Accept(id.Credentials)
-	}
-	return "", writeErr
+	return last, false, writeErr
 }
 
 // ask sends one command and returns its reply, which may be an error.

@@ -35,9 +35,10 @@ type health struct {
 	gauge prometheus.Gauge
 	state atomic.Int32
 
-	mu    sync.Mutex
-	cause *Outage
-	since time.Time // of the last refusal or try
+	mu      sync.Mutex
+	cause   *Outage
+	refusal string    // the code of the last one
+	since   time.Time // of the last refusal or try
 }
 
 func (h *health) now() state { return state(h.state.Load()) }
@@ -107,8 +108,30 @@ func (h *health) reached() {
 }
 
 func (h *health) refused(code string) {
-	h.shift(refusing, refusing, nil)
-	h.shift(serving, refusing, errors.New(code))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.now() <= refusing {
+		h.refusal = code
+		h.move(refusing, errors.New(code))
+	}
+}
+
+var errLoading = &Outage{errors.New("it is loading its data")}
+
+// absence returns the outage while even commands that write nothing would fail or wait.
+func (h *health) absence() error {
+	if h.now() == serving {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch now := h.now(); {
+	case now >= stalled:
+		return h.cause
+	case now == refusing && h.refusal == "LOADING":
+		return errLoading
+	}
+	return nil
 }
 
 func (h *health) forgetRefusal() {

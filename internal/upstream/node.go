@@ -48,6 +48,9 @@ func (u *Upstream) newNode(addr string) *Node {
 // Reachable reports whether the breaker is closed.
 func (n *Node) Reachable() bool { return n.health.now() < stalled }
 
+// Absence returns an *Outage while the node is out of reach or loading.
+func (n *Node) Absence() error { return n.health.absence() }
+
 // Alive asks the node whether it is there, now.
 func (n *Node) Alive() bool {
 	if !n.Reachable() {
@@ -82,10 +85,11 @@ func (n *Node) Fail(cause error) error {
 // little of the server, so only a timeout opens the breaker.
 func (n *Node) Lost(cause error) error {
 	if isTimeout(cause) {
-		return n.Fail(cause)
+		_ = n.Fail(cause) // which may be errRetired, and would have the call sent again
+	} else {
+		n.up.metrics.UpstreamErrors.WithLabelValues("connection").Inc()
+		signal(n.wake)
 	}
-	n.up.metrics.UpstreamErrors.WithLabelValues("connection").Inc()
-	signal(n.wake)
 	return &Outage{cause}
 }
 
@@ -129,6 +133,10 @@ func (n *Node) check() {
 		return
 	}
 	n.health.reached()
+	if !reply.IsError() && n.health.now() == refusing {
+		// Redis refuses this as it does any write, and otherwise changes nothing.
+		reply, _ = n.ask("SETRANGE", "cellproxy:probe", "0", "") // a failure has opened the breaker
+	}
 	if reply.IsError() {
 		n.Note(call.Error(reply.Text))
 	}
