@@ -27,24 +27,29 @@ func (e *entry) block(c *cell.Charge) int64 {
 	return size - size%c.Cost
 }
 
-// answer decides c from tokens in hand or from a recent denial, if it can.
-func (e *entry) answer(c *call.Call, now time.Duration) bool {
-	ch := &c.Charge
+// spend allows c from the tokens in hand, if it can.
+func (e *entry) spend(c *call.Call, now time.Duration) bool {
 	if now >= e.expires {
 		e.tokens = 0
 	}
-	switch {
-	case e.tokens >= ch.Cost:
-		e.tokens -= ch.Cost
-		c.Result = e.estimate(ch, now)
-		c.Result.Allowed = true
-	case now < e.held && ch.Cost >= e.heldCost:
-		c.Result = e.estimate(ch, now)
-		c.Result.Remaining = min(c.Result.Remaining, e.heldCost-1)
-		c.Result.RetryAfter = max(e.held-now, e.retryAfter(ch, ch.Cost)-(now-e.seenAt))
-	default:
+	if e.tokens < c.Charge.Cost {
 		return false
 	}
+	e.tokens -= c.Charge.Cost
+	c.Result = e.estimate(&c.Charge, now)
+	c.Result.Allowed = true
+	return true
+}
+
+// deny repeats a recent denial, if that covers c.
+func (e *entry) deny(c *call.Call, now time.Duration) bool {
+	ch := &c.Charge
+	if now >= e.held || ch.Cost < e.heldCost {
+		return false
+	}
+	c.Result = e.estimate(ch, now)
+	c.Result.Remaining = min(c.Result.Remaining, e.heldCost-1)
+	c.Result.RetryAfter = max(e.held-now, e.retryAfter(ch, ch.Cost)-(now-e.seenAt))
 	return true
 }
 

@@ -130,15 +130,17 @@ func (t *Table) sort(b *Batch, scope Scope, calls []*call.Call, first bool) (now
 		if first {
 			e.count(c.Charge.Cost, now, t.interval)
 		}
+		// A block on its way may hold what the store has since denied.
+		waits := first && e.flight != nil
 		switch {
-		case e.answer(c, now):
+		case e.spend(c, now) || !waits && e.deny(c, now):
 			b.Local[i], c.Err = true, nil
 			continue
 		case e.flight == nil:
 			if c.Charge.Extra = e.block(&c.Charge); c.Charge.Extra > 0 {
 				e.flight = make(chan struct{})
 			}
-		case first:
+		case waits:
 			b.todo, b.flights = append(b.todo, i), append(b.flights, e.flight)
 			continue
 		}
