@@ -84,6 +84,22 @@ func tellRedis(command string) func(*testing.T, *testredis.Server) {
 
 func restartRedis(t *testing.T, server *testredis.Server) { server.Restart(t) }
 
+// beginLoading has Redis load its data for longer than the test needs.
+func beginLoading(t *testing.T, server *testredis.Server) {
+	loader, watcher := dial(t, server.Addr), dial(t, server.Addr)
+	if server.AtLeast(7, 0) {
+		loader.expect("CONFIG SET rdbcompression no loading-process-events-interval-bytes 1024 key-load-delay 5000", "OK", "DEBUG POPULATE 10000 filler 1100", "OK")
+		loader.send("DEBUG RELOAD")
+	} else {
+		// It answers only after each 2 MB of an RDB file, but after each 1,000 commands of an AOF.
+		loader.expect("CONFIG SET appendonly yes", "OK", "CONFIG SET key-load-delay 1", "OK")
+		eventually(t, "the AOF is made", func() bool { return strings.Contains(loader.do("INFO", "persistence"), "aof_rewrite_in_progress:0") })
+		loader.do("EVAL", "for i = 1, 600000 do redis.call('INCR', 'n') end", "0")
+		loader.send("DEBUG LOADAOF")
+	}
+	eventually(t, "Redis is loading", func() bool { return strings.HasPrefix(watcher.do("GET", "k"), "-LOADING") })
+}
+
 var outageKinds = []outageKind{
 	{"down", 0, unavailableReply, func(t *testing.T, server *testredis.Server, send func()) {
 		server.Freeze(t)
@@ -95,11 +111,7 @@ var outageKinds = []outageKind{
 		send()
 	}, func(t *testing.T, server *testredis.Server) { server.Thaw(t) }},
 	{"loading", 0, "-LOADING ...", func(t *testing.T, server *testredis.Server, send func()) {
-		loader, watcher := dial(t, server.Addr), dial(t, server.Addr)
-		loader.expect("CONFIG SET rdbcompression no", "OK", "CONFIG SET loading-process-events-interval-bytes 1024", "OK",
-			"DEBUG POPULATE 10000 filler 1100", "OK", "CONFIG SET key-load-delay 5000", "OK")
-		loader.send("DEBUG RELOAD")
-		eventually(t, "Redis is loading", func() bool { return strings.HasPrefix(watcher.do("GET", "k"), "-LOADING") })
+		beginLoading(t, server)
 		send()
 	}, restartRedis},
 	{"read-only", 0, "-READONLY ...", func(t *testing.T, server *testredis.Server, send func()) {
@@ -131,9 +143,9 @@ func TestEachOutageUnderEachPolicy(t *testing.T) {
 			}
 			for _, p := range policies {
 				p.proxy = startProxy(t, proxy.Config{Upstream: server.Addr, OnOutage: p.name, Timeout: kind.timeout})
-				dialInPlace(t, p.proxy).expect(hourlyCall("before:"+p.name), hourlyAllowed)
-				if batches := p.proxy.metric("cellproxy_batch_size_count"); batches != 0 {
-					t.Fatal("a call that was meant to go in place took a lane")
+				trial := dialInPlace(t, p.proxy)
+				if trial.send(hourlyCall("before:" + p.name)); readPastPushes(trial) != hourlyAllowed || p.proxy.metric("cellproxy_batch_size_count") != 0 {
+					t.Fatal("a call that was meant to go in place failed, or took a lane")
 				}
 				p.lane, p.inPlace = dial(t, p.proxy.addr), dialInPlace(t, p.proxy)
 				p.lane.expect(hourlyCall("before:"+p.name), hourlyDenied)
