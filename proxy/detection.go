@@ -1,25 +1,44 @@
 package proxy
 
 import (
+	"strings"
+
 	"github.com/cellproxy/cellproxy/internal/module"
 	"github.com/cellproxy/cellproxy/internal/resp"
 )
 
 // lookUp asks Redis for COMMAND INFO just before a client's request, whose
-// edit then finds the answer in the returned Value.
-func (r *relay) lookUp(names ...string) *resp.Value {
+// edit then finds the answer in the returned Value. That stays empty where a
+// transaction may be open, which a refusal of the question would spoil.
+func (r *relay) lookUp(names ...string) (*resp.Value, error) {
 	answer := new(resp.Value)
-	r.probe(func(_ *link, reply *resp.Value) { *answer = *reply }, append([]string{"COMMAND", "INFO"}, names...)...)
-	return answer
+	if r.blocking {
+		return answer, nil
+	}
+	err := r.awaitReplies()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.state.transaction == noTransaction {
+		r.probe(func(_ *link, reply *resp.Value) { *answer = *reply }, append([]string{"COMMAND", "INFO"}, names...)...)
+	}
+	return answer, err
 }
 
 func (r *relay) watchModule(req *resp.Request) error {
 	if subcommand(req) != "list" {
 		return r.forward(req, expect{})
 	}
-	sample := r.lookUp(module.Sample)
+	sample, err := r.lookUp(module.Sample)
+	if err != nil {
+		return err
+	}
 	return r.forward(req, expect{edit: editing(func(reply *resp.Value) {
-		if len(sample.Items) == 1 && len(sample.Items[0].Items) < module.Fields7 {
+		version, _ := r.greeting()
+		before7 := strings.HasPrefix(version, "6.")
+		if len(sample.Items) == 1 {
+			before7 = len(sample.Items[0].Items) < module.Fields7
+		}
+		if before7 {
 			module.ListBefore7(reply)
 		} else {
 			module.List(reply)
@@ -40,7 +59,10 @@ func (r *relay) watchCommand(req *resp.Request) error {
 		r.request = resp.AppendCommand(r.request, append(keep(req.Args), module.Sample)...)
 		return r.sent(req, expect{edit: editing(func(reply *resp.Value) { limiterCommands.Named(reply, rest) })})
 	case sub == "count":
-		known := r.lookUp(limiterCommands.Names()...)
+		known, err := r.lookUp(limiterCommands.Names()...)
+		if err != nil {
+			return err
+		}
 		e.edit = editing(func(reply *resp.Value) { limiterCommands.Count(reply, *known) })
 	case sub == "docs":
 		e.edit = editing(func(reply *resp.Value) { limiterCommands.Docs(reply, rest) })

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,7 +47,7 @@ func (s *store) check(c upstream.Credentials) string {
 	if c.Name() == upstream.DefaultUser && (s.password == nil || subtle.ConstantTimeCompare(sum[:], s.password[:]) == 1) {
 		return ""
 	}
-	return "WRONGPASS invalid username-password pair or user is disabled."
+	return wrongPass
 }
 
 func (*store) databases() int64                 { return embeddedDatabases }
@@ -94,7 +95,11 @@ func (e *embedded) serve(name []byte, req *resp.Request) error {
 		return nil
 	}
 	if req.Left > 0 {
-		e.reject("ERR " + errTooLarge.Error())
+		text := "ERR " + errTooLarge.Error()
+		if l != nil {
+			text = l.errorText(errTooLarge)
+		}
+		e.reject(text)
 		return e.in.Rest(nil)
 	}
 	return e.serveOther(string(name), l != nil, req.Args)
@@ -114,9 +119,11 @@ func (e *embedded) serveOther(name string, isLimiter bool, args []string) error 
 		e.reject("ERR unknown command '" + clip(args[0]) + "': the embedded store has only the commands that go with " +
 			"limiter keys. For the others, put a Redis behind cellproxy with --upstream")
 	case known && !fitsArity(command.arity, len(args)):
-		e.reject(wrongArity(name))
+		e.refuse(name, wrongArity(name))
+	case name == "client" && clientMisuse(args) != "":
+		e.reject(clientMisuse(args))
 	case e.state.trust != accepted && !command.open:
-		e.reject(noAuth)
+		e.refuse(name, noAuth)
 	case command.steers:
 		command.run(e, args)
 	case e.state.transaction != noTransaction:
@@ -134,6 +141,16 @@ func (e *embedded) reject(text string) {
 	if e.replyError(text); e.state.transaction == queueing {
 		e.state.transaction, e.queued = doomed, nil
 	}
+}
+
+// refuse is reject for any command: a refused EXEC ends its transaction.
+func (e *embedded) refuse(name, text string) {
+	if name != "exec" {
+		e.reject(text)
+		return
+	}
+	e.state.transaction, e.queued = noTransaction, nil
+	e.replyError("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(text, "ERR "))
 }
 
 func (e *embedded) limitInTurn(l *limiter, req *resp.Request) {

@@ -91,20 +91,28 @@ func (e *embedded) command(args []string) {
 		}
 		limiterCommands.Filtered(&reply, rest)
 	case (sub == "getkeys" || sub == "getkeysandflags") && len(rest) > 0:
-		reply = resp.Value{Type: '-', Text: "ERR Invalid command specified"}
-		commands := slices.Clone(limiterCommands)
-		if c, ok := embeddedCommands[strings.ToLower(rest[0])]; ok {
-			commands = append(commands, module.Command{Name: rest[0], Keyed: c.lastKey != 0})
-			if c.lastKey < 0 {
-				commands[len(commands)-1].Keys = func(args []string) []string { return args }
-			}
-		}
-		commands.GetKeys(&reply, rest, sub != "getkeys")
+		reply = keysOf(rest, sub != "getkeys")
 	default:
 		e.replyError("ERR unknown subcommand or wrong number of arguments for '" + clip(args[1]) + "'")
 		return
 	}
 	e.reply(reply)
+}
+
+// keysOf is the reply to COMMAND GETKEYS.
+func keysOf(args []string, withFlags bool) resp.Value {
+	reply, commands := resp.Value{Type: '-', Text: "ERR Invalid command specified"}, limiterCommands
+	if c, ok := embeddedCommands[strings.ToLower(args[0])]; ok {
+		if c.lastKey != 0 && !fitsArity(c.arity, len(args)) {
+			return resp.Value{Type: '-', Text: "ERR Invalid number of arguments specified for command"}
+		}
+		commands = module.Commands{{Name: args[0], Keyed: c.lastKey != 0, ReadOnly: c.flag == "readonly"}}
+		if c.lastKey < 0 {
+			commands[0].Keys = func(args []string) []string { return args }
+		}
+	}
+	commands.GetKeys(&reply, args, withFlags)
+	return reply
 }
 
 func describe(names []string) resp.Value {

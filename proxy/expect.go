@@ -24,6 +24,7 @@ type expectKind uint8
 const (
 	ordinary     expectKind = iota
 	editError               // like ordinary, but edit is only for an error
+	signIn                  // like ordinary, but Redis may leave a refusal out: see forwardSignIn
 	decision                // entry's script call, in place
 	subscription            // confirmations of the kind in text, or one error
 	execution               // EXEC: the replies of the queued commands follow its header

@@ -39,6 +39,7 @@ var handshakes = map[string]handshake{
 // Redis's words.
 const (
 	noAuth       = "NOAUTH Authentication required."
+	wrongPass    = "WRONGPASS invalid username-password pair or user is disabled."
 	syntaxError  = "ERR syntax error"
 	notAnInteger = "ERR value is not an integer or out of range"
 	badName      = "ERR Client names cannot contain spaces, newlines or special characters."
@@ -188,15 +189,26 @@ var clientArities = map[string]int{
 	"id": 2, "getname": 2, "setname": 3, "setinfo": 4, "no-evict": 3, "no-touch": 3, "tracking": -3, "capa": -3,
 }
 
-func (c *client) clientCommand(_ host, args []string) {
+// clientMisuse is the error, if any, that a CLIENT command gets before it runs or is queued.
+func clientMisuse(args []string) string {
 	sub := strings.ToLower(args[1])
-	arity, known := clientArities[sub]
-	topic := settingTopic(args)
-	switch name := c.state.settings["setname"]; {
+	switch arity, known := clientArities[sub]; {
 	case !known:
-		c.replyError("ERR unknown subcommand '" + clip(args[1]) + "': it needs a Redis behind cellproxy, at --upstream")
+		return "ERR unknown subcommand '" + clip(args[1]) + "': it needs a Redis behind cellproxy, at --upstream"
 	case !fitsArity(arity, len(args)):
-		c.replyError(wrongArity("client|" + sub))
+		return wrongArity("client|" + sub)
+	}
+	return ""
+}
+
+func (c *client) clientCommand(_ host, args []string) {
+	sub, topic, misuse := strings.ToLower(args[1]), settingTopic(args), clientMisuse(args)
+	isSwitch := sub == "no-evict" || sub == "no-touch" || sub == "tracking"
+	switch name := c.state.settings["setname"]; {
+	case misuse != "":
+		c.replyError(misuse)
+	case isSwitch && !hasWord([]string{"on", "off"}, args[2]):
+		c.replyError(syntaxError)
 	case sub == "id":
 		c.replyInt(c.id)
 	case sub == "getname" && (name == nil || name[2] == ""):

@@ -189,7 +189,8 @@ func (r *relay) malformed(problem resp.ProtocolError) error {
 	if len(r.unsent) == 0 {
 		r.look()
 	}
-	if r.link == nil {
+	// Given only the end of a request, Redis would take it for commands.
+	if r.link == nil || r.in.Midway() && !r.halfSent {
 		return &dismissal{"protocol_error", problem.Error()}
 	}
 	r.expect(expect{kind: handover})

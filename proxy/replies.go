@@ -108,6 +108,8 @@ func (l *link) relayFrame(first byte) error {
 	switch {
 	case e.kind == execution:
 		return l.execute(e, first)
+	case e.kind == signIn:
+		err = l.answerSignIn(e)
 	case e.kind == decision:
 		err = l.decide(e)
 	case first == '-' || e.edit != nil && e.kind != editError:
@@ -255,6 +257,22 @@ func (l *link) rewrite(e expect) error {
 		l.emit(e, frame)
 		return nil
 	}
+	return l.edit(e, reply)
+}
+
+// answerSignIn supplies the refusal that Redis left out, if the next reply is the probe's.
+func (l *link) answerSignIn(e expect) error {
+	line, err := l.conn.Replies.Line()
+	if err != nil {
+		return err
+	}
+	if bytes.HasPrefix(line, []byte("-NOPROTO")) {
+		return l.edit(e, resp.Value{Type: '-', Text: wrongPass})
+	}
+	return l.rewrite(e)
+}
+
+func (l *link) edit(e expect, reply resp.Value) error {
 	if reply.IsError() {
 		reply.Text = l.errorForClient(reply.Text)
 	}

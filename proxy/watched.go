@@ -115,19 +115,36 @@ func (l *link) signedIn(credentials upstream.Credentials, reply *resp.Value) {
 	}
 }
 
-var doubt = expect{edit: func(l *link, _ *resp.Value) { l.relay.state.trust = unsure }}
+// forwardSignIn sends a request that has credentials. From 7.2 on, Redis gives
+// no reply to wrong ones while it has other output for the connection, and the
+// next request's success would be taken for theirs. So where there may be such
+// output, a request follows whose reply, NOPROTO, shows the gap.
+func (r *relay) forwardSignIn(req *resp.Request, edit func(*link, *resp.Value)) error {
+	r.mu.Lock()
+	s := &r.state
+	quiet := len(r.unsent) == 0 && r.link.idle() && r.link.late == 0 && s.protocol == 2 && s.transaction == noTransaction && !s.listening()
+	r.mu.Unlock()
+	if quiet {
+		return r.forward(req, expect{edit: edit})
+	}
+	err := r.forward(req, expect{kind: signIn, edit: edit})
+	if err == nil {
+		r.probe(nil, "HELLO", "0")
+	}
+	return err
+}
 
 func (r *relay) watchAuth(req *resp.Request) error {
 	credentials, _ := authCredentials(req.Args[1:])
 	if req.Left > 0 {
-		return r.forward(req, doubt)
+		return r.forwardSignIn(req, func(l *link, _ *resp.Value) { l.relay.state.trust = unsure })
 	}
-	return r.forward(req, expect{edit: func(l *link, reply *resp.Value) { l.signedIn(credentials, reply) }})
+	return r.forwardSignIn(req, func(l *link, reply *resp.Value) { l.signedIn(credentials, reply) })
 }
 
 func (r *relay) watchHello(req *resp.Request) error {
 	o, whole := parseHello(req.Args), req.Left == 0
-	return r.forward(req, expect{edit: func(l *link, reply *resp.Value) {
+	edit := func(l *link, reply *resp.Value) {
 		s := &l.relay.state
 		if o.signIns == 1 || o.signIns > 1 && !reply.IsError() {
 			l.signedIn(o.credentials, reply)
@@ -145,7 +162,11 @@ func (r *relay) watchHello(req *resp.Request) error {
 		if version := reply.Field("version"); version != nil {
 			l.relay.server.redisVersion.Store(new(strings.Clone(version.Text)))
 		}
-	}})
+	}
+	if o.signIns > 0 || !whole && o.protocol != 0 {
+		return r.forwardSignIn(req, edit)
+	}
+	return r.forward(req, expect{edit: edit})
 }
 
 func (r *relay) watchSelect(req *resp.Request) error {
@@ -173,12 +194,13 @@ func (r *relay) watchReset(req *resp.Request) error {
 	return err
 }
 
-// watchQuit stops reading: Redis drops the rest of the pipeline.
+// watchQuit drops the rest of the pipeline, as Redis does. It reads on until
+// QUIT is answered, for a command before it may block, and the client may leave.
 func (r *relay) watchQuit(req *resp.Request) error {
-	if err := r.forward(req, expect{}); err != nil {
+	if err := r.forward(req, expect{edit: func(*link, *resp.Value) { r.interrupt() }}); err != nil {
 		return err
 	}
-	return errQuit
+	return r.in.PassAll(nil)
 }
 
 func (r *relay) watchClient(req *resp.Request) error {

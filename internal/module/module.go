@@ -3,11 +3,10 @@
 package module
 
 import (
+	"path"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/tidwall/match"
 
 	"github.com/cellproxy/cellproxy/internal/resp"
 )
@@ -24,6 +23,8 @@ type Command struct {
 	Keyed bool
 	// Keys returns all the keys among its arguments. Nil means at most the first.
 	Keys func(args []string) []string
+	// ReadOnly says that it only reads its keys.
+	ReadOnly bool
 }
 
 // Commands is every limiter command.
@@ -93,12 +94,8 @@ const Fields7 = 10
 func Entry(name string, arity int, flags []string, first, last int) resp.Value {
 	var specs []resp.Value
 	if first > 0 {
-		access := []string{"RW", "access", "update"}
-		if slices.Contains(flags, "readonly") {
-			access = []string{"RO", "access"}
-		}
 		specs = append(specs, resp.Map(
-			resp.Bulk("flags"), statuses(access...),
+			resp.Bulk("flags"), keyFlags(slices.Contains(flags, "readonly")),
 			resp.Bulk("begin_search"), resp.Map(resp.Bulk("type"), resp.Bulk("index"),
 				resp.Bulk("spec"), resp.Map(resp.Bulk("index"), resp.Int(first))),
 			resp.Bulk("find_keys"), resp.Map(resp.Bulk("type"), resp.Bulk("range"),
@@ -107,6 +104,13 @@ func Entry(name string, arity int, flags []string, first, last int) resp.Value {
 	}
 	return resp.Array(resp.Bulk(name), resp.Int(arity), statuses(flags...),
 		resp.Int(first), resp.Int(last), resp.Int(min(first, 1)), resp.Set(), resp.Set(), resp.Set(specs...), resp.Set())
+}
+
+func keyFlags(readOnly bool) resp.Value {
+	if readOnly {
+		return statuses("RO", "access")
+	}
+	return statuses("RW", "access", "update")
 }
 
 func statuses(words ...string) resp.Value {
@@ -177,13 +181,13 @@ func (cs Commands) Count(reply *resp.Value, known resp.Value) {
 // Docs edits the reply to COMMAND DOCS with names, or with none for all.
 func (cs Commands) Docs(reply *resp.Value, names []string) {
 	if len(names) == 0 {
-		names = cs.Names()
+		names = slices.DeleteFunc(cs.Names(), func(name string) bool { return reply.Field(name) != nil })
 	}
 	at := 0 // Redis answers in the order of the names
 	for _, name := range names {
 		if at < len(reply.Items) && strings.EqualFold(reply.Items[at].Text, name) {
 			at += 2
-		} else if c, ok := cs.find(name); ok && reply.Field(c.Name) == nil {
+		} else if c, ok := cs.find(name); ok {
 			reply.Items = slices.Insert(reply.Items, at, resp.Bulk(c.Name), resp.Map(
 				resp.Bulk("group"), resp.Bulk("module"), resp.Bulk("module"), resp.Bulk(moduleName)))
 			at += 2
@@ -210,7 +214,7 @@ func Passes(name, module string, args []string) bool {
 	case strings.EqualFold(args[1], "module"):
 		return module != "" && args[2] == module
 	case strings.EqualFold(args[1], "pattern"):
-		matched, _ := match.MatchLimit(name, strings.ToLower(args[2]), 64)
+		matched, _ := path.Match(strings.ToLower(args[2]), name) // a malformed pattern matches nothing
 		return matched
 	}
 	return false
@@ -241,7 +245,7 @@ func (cs Commands) GetKeys(reply *resp.Value, args []string, withFlags bool) {
 	for _, key := range keys {
 		item := resp.Bulk(key)
 		if withFlags {
-			item = resp.Array(item, statuses("RW", "access", "update"))
+			item = resp.Array(item, keyFlags(c.ReadOnly))
 		}
 		reply.Items = append(reply.Items, item)
 	}

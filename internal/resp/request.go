@@ -115,6 +115,9 @@ func (r *Requests) Rest(dst *[]byte) error {
 	return nil
 }
 
+// Midway reports whether the last request has arguments that Rest has not passed.
+func (r *Requests) Midway() bool { return r.request.Left > 0 }
+
 func (r *Requests) bulkHeader(at int) (size int64, next int, err error) {
 	size, next, ok, err := r.header(at, "too big bulk count string")
 	switch {
