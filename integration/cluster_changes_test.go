@@ -19,6 +19,7 @@ func TestClusterWithNodesAway(t *testing.T) {
 	const unavailable = "-Cell error: Store error: Redis is unavailable..."
 
 	t.Run("host names are followed and hidden", func(t *testing.T) {
+		early := startClusterFront(t, c, proxy.Config{}).awaitPorts(t)
 		// Redis 6 has no host names, and there only --upstream gives one.
 		if c.Nodes[0].AtLeast(7, 0) {
 			for _, node := range c.Nodes {
@@ -26,21 +27,10 @@ func TestClusterWithNodesAway(t *testing.T) {
 			}
 			for _, node := range c.Nodes {
 				w := dial(t, node.Addr)
-				eventually(t, "the names spread", func() bool {
-					// A meeting carries the news at once.
-					for _, other := range c.Nodes {
-						if host, port, _ := net.SplitHostPort(other.Addr); other != node && !strings.Contains(w.do("CLUSTER", "NODES"), "handshake") {
-							w.do("CLUSTER", "MEET", host, port)
-						}
-					}
-					return strings.Count(w.do("CLUSTER", "NODES"), ",localhost") >= 3
-				})
-			}
-			for _, node := range c.Nodes {
-				w := dial(t, node.Addr)
-				eventually(t, "the meetings end", func() bool { return strings.Count(w.do("CLUSTER", "NODES"), "\n") == 3 })
+				eventually(t, "the names spread", func() bool { return strings.Count(w.do("CLUSTER", "NODES"), ",localhost") == 3 })
 			}
 		}
+		early.requireAnnounced(t, "127.0.0.1")
 		f := startClusterFront(t, c, proxy.Config{Upstream: strings.Replace(c.Nodes[0].Addr, "127.0.0.1", "localhost", 1)}).awaitPorts(t)
 		f.requireAnnounced(t, "127.0.0.1")
 		key, w := keyOnMaster(0, 3), dial(t, f.addr)
@@ -48,7 +38,6 @@ func TestClusterWithNodesAway(t *testing.T) {
 		w.expect(hourlyThrottle(key), hourlyLeft(9), "GET "+key, fmt.Sprint("-ASK ", slot.Of(key), " ", f.ports[c.Nodes[2]]))
 		m.Finish(t)
 		w.expect(hourlyThrottle(key), hourlyLeft(8))
-		c.Migrate(t, int(slot.Of(key)), c.Nodes[0])
 		if acceptsConnections(portAfter(f.addr, 4)) {
 			t.Error("a node has a second port, for its other name")
 		}
@@ -203,8 +192,11 @@ func TestClusterWithAPassword(t *testing.T) {
 	for _, u := range users {
 		u.expect(hourlyThrottle(u.key)+" 5", hourlyLeft(4))
 	}
+	// This proxy hears of other nodes only just before it loses the one that it was given.
+	hasty := user{signedIn(startClusterFront(t, c, proxy.Config{}).addr), users[0].key}
+	hasty.expect(hourlyThrottle(far), hourlyLeft(9))
 	c.Nodes[0].Kill(t)
-	for _, u := range users {
+	for _, u := range append(users, hasty) {
 		eventually(t, "the replica's count applies", func() bool {
 			return matches(u.do(strings.Fields(hourlyThrottle(u.key)+" 0")...), hourlyLeft(9))
 		})

@@ -107,16 +107,26 @@ func (f *clusterFront) isOwn(addr string) bool {
 	return false
 }
 
-var clusterKeys atomic.Int64
-
-// keyOnMaster returns a new key among the first slots of one of so many masters.
-func keyOnMaster(master, masters int) string {
-	for {
-		key := fmt.Sprint("key", clusterKeys.Add(1))
-		if s := int(slot.Of(key)); s >= master*slot.Count/masters && s < (master+1)*slot.Count/masters {
-			return key
+var (
+	slotsUsed  atomic.Int64
+	keysBySlot = sync.OnceValue(func() []string {
+		keys := make([]string, slot.Count)
+		for i, found := 0, 0; found < slot.Count; i++ {
+			if key := "key" + strconv.Itoa(i); keys[slot.Of(key)] == "" {
+				keys[slot.Of(key)] = key
+				found++
+			}
 		}
-	}
+		return keys
+	})
+)
+
+// keyOnMaster returns a key in a slot of its own, which one of so many masters had at the start.
+//
+// Tests move a cluster's slots to one master only. Where two take slots in quick
+// turns, they can choose the same epoch, and then each names the other as the owner.
+func keyOnMaster(master, masters int) string {
+	return keysBySlot()[master*slot.Count/masters+int(slotsUsed.Add(1))%(slot.Count/masters)]
 }
 
 // hourlyThrottle is a call on a limit of 10 that regains nothing during a test.
@@ -188,6 +198,8 @@ func (l *throttleLoad) requireNoError(t testing.TB) {
 func measureFailover(t *testing.T, addr, key string, master *testredis.Server) {
 	t.Helper()
 	const capacity = 1_000_000
+	// For up to a second after its first sync, a replica may be sent nothing.
+	dial(t, master.Addr).expect("SET {"+key+"}mark 1", "OK", "WAIT 1 0", "1")
 	load, began := startThrottleLoad(t, addr, 16, capacity, key), time.Now()
 	load.advance(t, 3000)
 	load.requireNoError(t)

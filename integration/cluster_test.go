@@ -252,7 +252,7 @@ func (f *clusterFront) rueidis(t *testing.T) {
 func (f *clusterFront) migration(t *testing.T) {
 	tag := "{" + keyOnMaster(0, 3) + "}"
 	stays, moves, fresh := tag+"stays", tag+"moves", tag+"fresh"
-	from, to := f.cluster.Nodes[0], f.cluster.Nodes[1]
+	from, to := f.cluster.Nodes[0], f.cluster.Nodes[2]
 	w := dial(t, f.ports[from])
 	w.expect(hourlyThrottle(stays), hourlyLeft(9), hourlyThrottle(moves), hourlyLeft(9))
 	m := f.cluster.BeginMigration(t, int(slot.Of(tag)), to)
@@ -263,23 +263,21 @@ func (f *clusterFront) migration(t *testing.T) {
 	dial(t, f.ports[to]).expect("ASKING", "OK", hourlyThrottle(moves), hourlyLeft(5), "ASKING", "OK", "EXISTS "+fresh, "1")
 	m.Finish(t)
 	w.expect("PING", "PONG", hourlyThrottle(stays), hourlyLeft(6), hourlyThrottle(moves), hourlyLeft(4), hourlyThrottle(fresh), hourlyLeft(8))
-	f.cluster.Migrate(t, int(slot.Of(tag)), from)
 }
 
 func (f *clusterFront) reshard(t *testing.T) {
 	const capacity = 100_000
 	var keys []string
-	for master := range 3 {
-		tag := "{" + keyOnMaster(master, 3) + "}"
+	for i := range 6 {
+		tag := "{" + keyOnMaster(i%2, 3) + "}"
 		keys = append(keys, tag+"a", tag+"b")
 	}
 	load := startThrottleLoad(t, f.addr, 12, capacity, keys...)
-	// Each slot visits the other masters and comes home, with its keys apart on the way.
-	for step := range 9 {
-		master := step % 3
-		m := f.cluster.BeginMigration(t, int(slot.Of(keys[2*master])), f.cluster.Nodes[(master+step/3+1)%3])
+	// Each slot's two keys are apart for a while.
+	for i := 0; i < len(keys); i += 2 {
+		m := f.cluster.BeginMigration(t, int(slot.Of(keys[i])), f.cluster.Nodes[2])
 		load.advance(t, 100)
-		m.MoveKeys(t, keys[2*master])
+		m.MoveKeys(t, keys[i])
 		load.advance(t, 100)
 		m.Finish(t)
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"net"
 	"strconv"
 	"strings"
@@ -44,11 +45,16 @@ func (l *link) announceJoined(addr string) string {
 
 func (l *link) announceRedirect(text string) string {
 	fields, from := strings.Fields(text), l.conn.Node
-	if len(fields) != 3 || !l.relay.server.upstream.Confirms(upstream.Resolve(fields[2], from.Addr), from, l.relay.state.identity) {
+	if len(fields) != 3 {
 		return text
 	}
-	fields[2] = l.announceJoined(fields[2])
-	return strings.Join(fields, " ")
+	s := l.relay.server
+	if node := s.upstream.Confirm(upstream.Resolve(fields[2], from.Addr), from, l.relay.state.identity); node != nil {
+		if number := s.ports.of(node.Addr); number != 0 {
+			return fields[0] + " " + fields[1] + " " + l.relay.announcedHost() + ":" + strconv.Itoa(number)
+		}
+	}
+	return text
 }
 
 func (r *relay) watchCluster(req *resp.Request) error {
@@ -77,7 +83,11 @@ func (l *link) announceSlots(reply *resp.Value) {
 			if len(node.Items) < 2 {
 				continue
 			}
-			if host, port, ok := l.announce(node.Items[0].Text, node.Items[1].Text); ok {
+			ip := &node.Items[0]
+			if len(node.Items) > 3 {
+				ip = cmp.Or(node.Items[3].Field("ip"), ip) // where the first is a host name
+			}
+			if host, port, ok := l.announce(ip.Text, node.Items[1].Text); ok {
 				node.Items[0], node.Items[1].Text = resp.Bulk(host), port
 				if len(node.Items) > 3 {
 					node.Items[3].Items = nil // the node's other names

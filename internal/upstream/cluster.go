@@ -24,12 +24,12 @@ const (
 
 // A survey finds out whether Redis is a cluster, and keeps its map current.
 type survey struct {
-	up    *Upstream
-	seed  *Node
-	addrs []string
-	turn  int
-	heard map[*Node]time.Time
-	blind bool // the proxy's own user may not ask for the map
+	up     *Upstream
+	seed   *Node
+	addrs  []string
+	turn   int
+	heard  map[*Node]time.Time
+	mapped bool // a node has given the map, and none has refused it since
 }
 
 func (s *survey) look() time.Duration {
@@ -42,16 +42,16 @@ func (s *survey) look() time.Duration {
 	switch code := call.Code(call.Error(reply.Text)); {
 	case err != nil || reply.IsError() && call.Unavailable(code):
 	case !reply.IsError():
-		s.blind = false
+		s.mapped = true
 		return s.apply(parseNodes(reply.Text, asked.Addr))
 	case !u.Clustered():
 		return settledPeriod
 	default:
-		s.blind = true
+		s.mapped = false
 		u.warnOnce(&u.warnedTopology, "the proxy may not ask for CLUSTER NODES, so it knows only the nodes that redirects name: give --upstream a user who may",
 			"reply", code)
 	}
-	if s.blind {
+	if !s.mapped && u.Clustered() {
 		return s.infer()
 	}
 	return urgentPeriod
@@ -221,12 +221,12 @@ func (u *Upstream) disown(n *Node) {
 	}
 }
 
-// Confirms reports whether addr, from a redirect that a client got on from, is
-// a node of the cluster. A script can word its error as a redirect, and the
-// proxy must not connect and sign in wherever that says.
-func (u *Upstream) Confirms(addr string, from *Node, id Identity) bool {
+// Confirm returns the cluster's node at addr, from a redirect that a client got
+// on from, or nil if it has none. A script can word its error as a redirect, and
+// the proxy must not connect and sign in wherever that says.
+func (u *Upstream) Confirm(addr string, from *Node, id Identity) *Node {
 	if u.Clustered() && u.Find(addr) != nil {
-		return true
+		return u.Named(addr)
 	}
 	reply, err := from.ask("CLUSTER", "NODES")
 	if code := call.Code(call.Error(reply.Text)); err == nil && reply.IsError() && code != "ERR" {
@@ -238,10 +238,15 @@ func (u *Upstream) Confirms(addr string, from *Node, id Identity) bool {
 		}
 	}
 	if err != nil || reply.IsError() {
-		return false
+		return nil
 	}
 	u.FoundCluster()
-	return slices.ContainsFunc(parseNodes(reply.Text, from.Addr), func(m member) bool { return m.addr == addr || m.alias == addr })
+	for _, m := range parseNodes(reply.Text, from.Addr) {
+		if m.addr == addr || m.alias == addr {
+			return u.Named(m.addr)
+		}
+	}
+	return nil
 }
 
 // redirect reads "MOVED slot host:port" or "ASK slot host:port" from a node.
