@@ -34,7 +34,7 @@ func TestClusterWithNodesAway(t *testing.T) {
 		f := startClusterFront(t, c, proxy.Config{Upstream: strings.Replace(c.Nodes[0].Addr, "127.0.0.1", "localhost", 1)}).awaitPorts(t)
 		f.requireAnnounced(t, "127.0.0.1")
 		key, w := keyOnMaster(0, 3), dial(t, f.addr)
-		m := c.BeginMigration(t, int(slot.Of(key)), c.Nodes[2])
+		m := c.BeginMigration(t, slot.Of(key), c.Nodes[2])
 		w.expect(hourlyThrottle(key), hourlyLeft(9), "GET "+key, fmt.Sprint("-ASK ", slot.Of(key), " ", f.ports[c.Nodes[2]]))
 		m.Finish(t)
 		w.expect(hourlyThrottle(key), hourlyLeft(8))
@@ -123,7 +123,7 @@ func TestClusterPortsAreStable(t *testing.T) {
 	for range 20 {
 		// A redirect makes the proxy ask the next node for the map.
 		key := keyOnMaster(0, 2)
-		c.Migrate(t, int(slot.Of(key)), c.Nodes[1])
+		c.Migrate(t, slot.Of(key), c.Nodes[1])
 		dial(t, f.addr).expect(hourlyThrottle(key), hourlyLeft(9))
 		w.expect("CLIENT ID", id)
 		time.Sleep(10 * time.Millisecond)

@@ -255,7 +255,7 @@ func (f *clusterFront) migration(t *testing.T) {
 	from, to := f.cluster.Nodes[0], f.cluster.Nodes[2]
 	w := dial(t, f.ports[from])
 	w.expect(hourlyThrottle(stays), hourlyLeft(9), hourlyThrottle(moves), hourlyLeft(9))
-	m := f.cluster.BeginMigration(t, int(slot.Of(tag)), to)
+	m := f.cluster.BeginMigration(t, slot.Of(tag), to)
 	m.MoveKeys(t, moves)
 	w.expect(hourlyThrottle(stays), hourlyLeft(8), hourlyThrottle(moves), hourlyLeft(8), hourlyThrottle(fresh), hourlyLeft(9))
 	w.expect("PING", "PONG", hourlyThrottle(moves), hourlyLeft(7), "GET "+moves, fmt.Sprint("-ASK ", slot.Of(tag), " ", f.ports[to]))
@@ -275,7 +275,7 @@ func (f *clusterFront) reshard(t *testing.T) {
 	load := startThrottleLoad(t, f.addr, 12, capacity, keys...)
 	// Each slot's two keys are apart for a while.
 	for i := 0; i < len(keys); i += 2 {
-		m := f.cluster.BeginMigration(t, int(slot.Of(keys[i])), f.cluster.Nodes[2])
+		m := f.cluster.BeginMigration(t, slot.Of(keys[i]), f.cluster.Nodes[2])
 		load.advance(t, 100)
 		m.MoveKeys(t, keys[i])
 		load.advance(t, 100)
@@ -321,7 +321,7 @@ func (f *clusterFront) loadCommand(t *testing.T) {
 	// After masterLoss, a replica has taken the place of a master that is still listed.
 	var masters []*testredis.Server
 	for master := range 3 {
-		masters = append(masters, f.cluster.Owner(t, int(slot.Of(keyOnMaster(master, 3)))))
+		masters = append(masters, f.cluster.Owner(t, slot.Of(keyOnMaster(master, 3))))
 	}
 	out, err := command(t, "load", "--upstream", masters[0].Addr).CombinedOutput()
 	lines := strings.Split(strings.TrimSpace(string(out)), "\n")

@@ -235,7 +235,7 @@ func TestADenialIsHeldUntilItsRetryTime(t *testing.T) {
 				if res := allow(t, l, 1); res.Allowed || res.Remaining != 0 || res.RetryAfter != want || store.calls.Load() != 2 {
 					t.Errorf("got %+v after %d store calls, want a local denial for %v", res, store.calls.Load(), want)
 				}
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				if allow(t, l, 1); store.calls.Load() != 3 {
 					t.Error("the store was not asked again")
 				}
