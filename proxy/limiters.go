@@ -118,7 +118,7 @@ func (l *limiter) answer(s *Server, dst []byte, c *call.Call, source metrics.Sou
 	}
 	if check, ok := c.Op.(*limits.Check); ok {
 		for match, outcome := range check.Outcomes() {
-			s.metrics.RuleDecisions.WithLabelValues(match.Rule.Domain, match.Label, string(outcome)).Inc()
+			s.metrics.RuleDecisions.WithLabelValues(match.Rule.Domain, match.Label, outcome).Inc()
 		}
 	}
 	if allowed {

@@ -53,7 +53,7 @@ func (n *Node) Absence() error { return n.health.absence() }
 
 // Alive asks the node whether it is there, now.
 func (n *Node) Alive() bool {
-	if !n.Reachable() {
+	if !n.Reachable() || n.ctx.Err() != nil {
 		return false
 	}
 	_, err := n.ask("PING")
