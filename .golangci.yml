@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [clients]
+  build-tags: [clients, cellmodule]
 
 linters:
   default: standard

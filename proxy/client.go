@@ -215,8 +215,8 @@ func (c *client) end(cause error) {
 		c.server.metrics.ClientsClosed.WithLabelValues(d.reason).Inc()
 		c.server.warnRarely(d.reason, "closing clients", "reason", d.reason, "first", c.conn.RemoteAddr().String())
 	}
-	if socket, ok := c.out.Conn.(interface{ CloseWrite() error }); ok && err == nil && !errors.Is(cause, io.EOF) {
-		_ = socket.CloseWrite()
+	if err == nil && !errors.Is(cause, io.EOF) {
+		_ = c.out.CloseWrite()
 		_ = c.out.SetReadDeadline(time.Now().Add(linger))
 		_, _ = io.Copy(io.Discard, c.out)
 	}

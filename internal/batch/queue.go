@@ -19,6 +19,9 @@ const (
 	// millisecond, and far from the 8,000 values at which Lua's unpack fails.
 	roundWeight = 384
 	roundCalls  = 2048
+	// A round starts beside another only with this many calls. Each script call
+	// costs Redis as much as some ten keys.
+	overlapCalls = 64
 	// MaxQueued is the most calls that wait for a round.
 	MaxQueued = 1 << 18
 )
@@ -92,8 +95,13 @@ func (q *Queue) Submit(j *Job) {
 	q.wake()
 }
 
+// due reports whether a round should start, with this many Conns not in use.
+func (q *Queue) due(free int) bool {
+	return q.head != nil && !q.starting && (free == len(q.Conns) || q.queued >= overlapCalls)
+}
+
 func (q *Queue) wake() {
-	if q.head != nil && !q.starting && len(q.idle) > 0 {
+	if q.due(len(q.idle)) && len(q.idle) > 0 {
 		q.starting = true
 		go q.start()
 	}
@@ -113,7 +121,7 @@ func (q *Queue) work() {
 	r := q.idle[len(q.idle)-1]
 	q.idle = q.idle[:len(q.idle)-1]
 	q.starting = false
-	for q.head != nil && !q.starting {
+	for q.due(len(q.idle) + 1) {
 		deadline := q.fill(r)
 		q.wake()
 		q.mu.Unlock()

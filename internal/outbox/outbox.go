@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 const (
@@ -34,9 +36,8 @@ func (b *Budget) Used() int64 { return b.used.Load() }
 
 // A Box is a net.Conn whose Write queues what the socket does not take at once.
 type Box struct {
-	net.Conn
+	socket.Conn
 	budget *Budget
-	direct *directWriter
 	moved  chan struct{}
 
 	mu      sync.Mutex
@@ -48,7 +49,7 @@ type Box struct {
 
 // New wraps conn.
 func New(conn net.Conn, budget *Budget) *Box {
-	return &Box{Conn: conn, budget: budget, direct: newDirectWriter(conn), moved: make(chan struct{}, 1)}
+	return &Box{Conn: socket.Wrap(conn), budget: budget, moved: make(chan struct{}, 1)}
 }
 
 // Write fails only if the connection has, or past the budget, and then closes it.
@@ -59,8 +60,8 @@ func (b *Box) Write(p []byte) (int, error) {
 		return 0, b.err
 	}
 	rest := p
-	if b.backlog == 0 && b.direct != nil {
-		if rest = p[b.direct.write(p):]; len(rest) == 0 {
+	if b.backlog == 0 {
+		if rest = p[b.WriteNow(p):]; len(rest) == 0 {
 			return len(p), nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/call"
 	"github.com/cellproxy/cellproxy/internal/resp"
+	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 // A Conn is a connection to a Node, signed in.
@@ -21,7 +22,7 @@ type Conn struct {
 	// no password and needs one.
 	Accepted bool
 
-	socket net.Conn // under any TLS
+	socket socket.Conn // under any TLS
 }
 
 // A Setting is a command that restores part of a connection's state.
@@ -68,17 +69,17 @@ func (n *Node) open(id Identity, settings []Setting, deadline time.Time) (*Conn,
 func (n *Node) dial(deadline time.Time) (*Conn, error) {
 	ctx, cancel := context.WithDeadline(n.ctx, deadline)
 	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, n.up.address.network, n.Addr)
+	dialled, err := new(net.Dialer).DialContext(ctx, n.up.address.network, n.Addr)
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: socket, Node: n, socket: socket}
-	if config := n.up.address.tls; config != nil {
-		c.Conn = tls.Client(socket, config)
+	c := &Conn{Node: n, socket: socket.Wrap(dialled)}
+	if c.Conn = c.socket; n.up.Secure() {
+		c.Conn = tls.Client(c.socket, n.up.address.tls)
 	}
 	c.Replies = resp.NewReplies(c.Conn)
 	if !n.track(c) {
-		_ = socket.Close()
+		_ = dialled.Close()
 		return nil, errRetired
 	}
 	_ = c.SetDeadline(deadline) // a closed socket fails the first write

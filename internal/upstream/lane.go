@@ -110,7 +110,6 @@ func (n *Node) closeIdleLanes() {
 type laneConn struct {
 	lane    *lane
 	conn    *Conn
-	stale   func() bool
 	used    time.Time
 	refused error // as of used
 	request []byte
@@ -126,7 +125,7 @@ func (c *laneConn) close() {
 func (c *laneConn) Do(deadline time.Time, runs []*batch.Run) {
 	err := c.prepare(deadline)
 	if err == nil {
-		if runs, err = c.exchange(deadline, runs); err == nil {
+		if runs, err = c.exchange(runs); err == nil {
 			return
 		}
 		c.close()
@@ -147,7 +146,8 @@ func (c *laneConn) prepare(deadline time.Time) error {
 	if c.refused != nil && now.Sub(c.used) < refusalPause {
 		return c.refused
 	}
-	if c.conn != nil && c.stale() {
+	// The deadline is for the exchange too. A closed socket is stale.
+	if c.conn != nil && (c.conn.SetDeadline(deadline) != nil || c.conn.socket.Stale()) {
 		c.close()
 	}
 	if c.conn != nil && now.Sub(c.used) > laneFreshness {
@@ -170,13 +170,14 @@ func (c *laneConn) prepare(deadline time.Time) error {
 		return c.refused
 	}
 	if err == nil {
-		c.conn, c.stale = conn, newStaleCheck(conn)
+		c.conn = conn
+		_ = conn.SetDeadline(deadline) // a closed socket fails the write
 	}
 	return err
 }
 
 // exchange returns the runs that got no reply.
-func (c *laneConn) exchange(deadline time.Time, runs []*batch.Run) ([]*batch.Run, error) {
+func (c *laneConn) exchange(runs []*batch.Run) ([]*batch.Run, error) {
 	asking := c.lane.key.asking
 	c.request = c.request[:0]
 	for _, run := range runs {
@@ -185,7 +186,6 @@ func (c *laneConn) exchange(deadline time.Time, runs []*batch.Run) ([]*batch.Run
 		}
 		c.request = AppendRun(c.request, run)
 	}
-	_ = c.conn.SetDeadline(deadline) // a closed socket fails the write
 	if _, err := c.conn.Write(c.request); err != nil {
 		return runs, err
 	}

@@ -1,0 +1,21 @@
+package socket
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// These calls cannot block, so the scheduler is not told of them. Each that it
+// is told of wakes its monitor thread, which then polls every 20 µs: a quarter
+// of a relay's CPU time.
+
+func read(fd uintptr, p []byte) (int, error)  { return call(syscall.SYS_READ, fd, p) }
+func write(fd uintptr, p []byte) (int, error) { return call(syscall.SYS_WRITE, fd, p) }
+
+func call(trap, fd uintptr, p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}

@@ -1,0 +1,106 @@
+//go:build unix
+
+package socket
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+)
+
+// Wrap takes over conn.
+func Wrap(conn net.Conn) Conn {
+	inner, ok := conn.(syscall.Conn)
+	if !ok {
+		return plain{conn}
+	}
+	raw, err := inner.SyscallConn()
+	if err != nil {
+		return plain{conn}
+	}
+	d := &direct{plain: plain{conn}, raw: raw, in: transfer{call: read}, out: transfer{call: write}}
+	d.in.bound, d.out.bound = d.in.attempt, d.out.attempt
+	return d
+}
+
+// floodSize is a read after which more input is probably waiting.
+const floodSize = 32 << 10
+
+type direct struct {
+	plain
+	raw     syscall.RawConn
+	in, out transfer
+	flooded bool
+	spare   [1]byte // for Stale
+}
+
+type transfer struct {
+	call  func(fd uintptr, p []byte) (int, error)
+	bound func(fd uintptr) bool // attempt, made once so that no call allocates
+	data  []byte
+	wait  bool
+	n     int
+	err   error
+}
+
+func (t *transfer) attempt(fd uintptr) (done bool) {
+	for t.n, t.err = t.call(fd, t.data); t.err != nil; t.n, t.err = t.call(fd, t.data) {
+		if !errors.Is(t.err, syscall.EINTR) {
+			t.n = 0
+			return !t.wait || !errors.Is(t.err, syscall.EAGAIN)
+		}
+	}
+	return true
+}
+
+func (d *direct) Read(p []byte) (n int, err error) {
+	if d.flooded {
+		// A reader that never waits must be preempted, which takes the runtime's
+		// monitor thread. An ordinary system call wakes that.
+		n, err = d.Conn.Read(p)
+	} else if n, err = d.move(&d.in, p, true); n == 0 && err == nil && len(p) > 0 {
+		err = io.EOF
+	}
+	d.flooded = n >= floodSize
+	return n, err
+}
+
+func (d *direct) Write(p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var more int
+		more, err = d.move(&d.out, p[n:], true)
+		n += more
+	}
+	return n, err
+}
+
+func (d *direct) WriteNow(p []byte) int {
+	n, _ := d.move(&d.out, p, false)
+	return n
+}
+
+func (d *direct) Stale() bool {
+	_, err := d.move(&d.in, d.spare[:], false)
+	return err != nil || d.in.err == nil
+}
+
+// move does not count a socket that is not ready as an error.
+func (d *direct) move(t *transfer, p []byte, wait bool) (n int, err error) {
+	t.data, t.wait = p, wait
+	op := "read"
+	if t == &d.in {
+		err = d.raw.Read(t.bound)
+	} else {
+		op, err = "write", d.raw.Write(t.bound)
+	}
+	switch t.data = nil; {
+	case err != nil:
+		return 0, err
+	case t.err == nil || errors.Is(t.err, syscall.EAGAIN):
+		return t.n, nil
+	}
+	local := d.LocalAddr()
+	return 0, &net.OpError{Op: op, Net: local.Network(), Source: local, Addr: d.RemoteAddr(), Err: os.NewSyscallError(op, t.err)}
+}
