@@ -10,7 +10,6 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/cellproxy/cellproxy/internal/call"
 	"github.com/cellproxy/cellproxy/internal/keyspace"
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/resp"
@@ -56,7 +55,7 @@ func (*store) greeting() (version, mode string) { return embeddedVersion, "stand
 // embedded is the backend for the embedded store.
 type embedded struct {
 	*client
-	call  call.Call
+	run   []entry   // limiter calls in a row, not yet decided
 	since time.Time // of the first decision that has not been flushed
 
 	queued     []queuedCommand
@@ -88,9 +87,12 @@ func (e *embedded) serve(name []byte, req *resp.Request) error {
 	}
 	l := e.server.limiters[string(name)]
 	if l != nil && req.Left == 0 && e.state.plain() {
-		e.limitInTurn(l, req)
+		if e.add(l, req); len(e.run) == keyspace.WarmKeys {
+			e.decideInTurn()
+		}
 		return nil
 	}
+	e.decideInTurn()
 	if len(req.Args)+req.Left == 0 {
 		return nil
 	}
@@ -153,22 +155,42 @@ func (e *embedded) refuse(name, text string) {
 	e.replyError("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(text, "ERR "))
 }
 
-func (e *embedded) limitInTurn(l *limiter, req *resp.Request) {
-	e.server.store.turn.RLock()
-	defer e.server.store.turn.RUnlock()
-	e.limit(l, req)
-}
-
-func (e *embedded) limit(l *limiter, req *resp.Request) {
+func (e *embedded) add(l *limiter, req *resp.Request) {
 	if e.since.IsZero() {
 		e.since = time.Now()
 	}
-	source := metrics.None
-	if l.read(e.server, req, &e.call) {
-		e.call.Apply(e.server.store.space, e.db())
-		source = metrics.Memory
+	e.run = append(e.run, entry{limiter: l})
+	last := &e.run[len(e.run)-1]
+	last.settled = !l.read(e.server, req, &last.call)
+}
+
+func (e *embedded) decideInTurn() {
+	if len(e.run) > 0 {
+		e.server.store.turn.RLock()
+		defer e.server.store.turn.RUnlock()
+		e.decide()
 	}
-	e.replies = l.answer(e.server, e.replies, &e.call, source)
+}
+
+func (e *embedded) decide() {
+	run, space := e.run, e.server.store.space
+	e.run = run[:0]
+	if len(run) > 1 {
+		var keys [keyspace.WarmKeys]string
+		for i := range run {
+			keys[i] = run[i].call.Key
+		}
+		space.Warm(e.db(), keys[:len(run)])
+	}
+	for i := range run {
+		c, source := &run[i].call, metrics.None
+		if !run[i].settled {
+			c.Apply(space, e.db())
+			source = metrics.Memory
+		}
+		e.replies = run[i].limiter.answer(e.server, e.replies, c, source)
+	}
+	clear(run)
 }
 
 func (e *embedded) db() uint8 { return uint8(e.state.identity.DB) }
@@ -221,7 +243,8 @@ func (e *embedded) exec([]string) {
 	e.replies = redcon.AppendArray(e.replies, len(queued))
 	for _, q := range queued {
 		if l := e.server.limiters[q.name]; l != nil {
-			e.limit(l, &resp.Request{Args: q.args})
+			e.add(l, &resp.Request{Args: q.args})
+			e.decide()
 		} else {
 			embeddedCommands[q.name].run(e, q.args)
 		}
@@ -232,9 +255,9 @@ func (e *embedded) exec([]string) {
 }
 
 func (e *embedded) flush() error {
-	if !e.since.IsZero() {
+	if e.decideInTurn(); !e.since.IsZero() {
 		e.server.metrics.Latency.Observe(time.Since(e.since).Seconds())
-		e.since, e.call = time.Time{}, call.Call{}
+		e.since = time.Time{}
 	}
 	return e.writeReplies()
 }

@@ -17,11 +17,11 @@ const (
 	MaxJobWeight = 128
 	// A round takes no further job past these. They keep a script call under a
 	// millisecond, and far from the 8,000 values at which Lua's unpack fails.
-	roundWeight = 384
+	roundWeight = 192
 	roundCalls  = 2048
 	// A round starts beside another only with this many calls. Each script call
 	// costs Redis as much as some ten keys.
-	overlapCalls = 64
+	overlapCalls = 128
 	// MaxQueued is the most calls that wait for a round.
 	MaxQueued = 1 << 18
 )

@@ -78,15 +78,15 @@ func TestADeepPipelineTakesTurnsWithOtherClients(t *testing.T) {
 		synctest.Wait()
 		start := time.Now()
 		<-submit(q, charge("small", 1)).Done
-		// It waits for the round in flight, and for one job of each client, three to a round.
-		if waited := time.Since(start); waited != 4*time.Second {
+		// It waits for the round in flight, and for one job of each client, two to a round.
+		if waited := time.Since(start); waited != 6*time.Second {
 			t.Errorf("a small job waited %v", waited)
 		}
 		for range clients {
 			<-finished
 		}
 		for _, keys := range *sent {
-			if len(keys) > 4*batch.MaxJobWeight {
+			if len(keys) >= 3*batch.MaxJobWeight {
 				t.Errorf("a run has %d keys", len(keys))
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -217,5 +218,18 @@ func TestKnownKeyAllocatesNothing(t *testing.T) {
 	})
 	if v, _ := get(s, 0, "k0"); allocs != 0 || v.Arrival != 102 {
 		t.Errorf("%v allocations, and %+v", allocs, v)
+	}
+}
+
+func TestWarmChangesNothingAndWaitsForNoLock(t *testing.T) {
+	s := New(1000)
+	fill(t, s, "k", 500, time.Hour)
+	var busy Entry
+	busy.Open(s, 0, "k1")
+	s.Warm(0, []string{"k1", "k2", "k2", "", "absent"})
+	busy.Close()
+	s.Warm(3, slices.Repeat([]string{"k3"}, WarmKeys))
+	if keys := s.Count(); keys[0] != 500 || s.Held() != 500 {
+		t.Errorf("%d keys, and %d held", keys[0], s.Held())
 	}
 }

@@ -88,13 +88,16 @@ func (t *table) find(hash uint64, db uint8, key string) record {
 		if slot>>placeBits != hash>>placeBits {
 			continue
 		}
-		place := slot & (1<<placeBits - 1)
-		r := record(t.pages[place>>offsetBits-1][place&(maxPage-1):])
-		if r.db() == db && string(r.key()) == key {
+		if r := t.at(slot); r.db() == db && string(r.key()) == key {
 			return r
 		}
 	}
 	return nil
+}
+
+func (t *table) at(slot uint64) record {
+	place := slot & (1<<placeBits - 1)
+	return t.pages[place>>offsetBits-1][place&(maxPage-1):]
 }
 
 func (t *table) link(hash uint64, page, offset int) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"syscall"
 )
 
@@ -57,8 +58,10 @@ func (t *transfer) attempt(fd uintptr) (done bool) {
 
 func (d *direct) Read(p []byte) (n int, err error) {
 	if d.flooded {
-		// A reader that never waits must be preempted, which takes the runtime's
-		// monitor thread. An ordinary system call wakes that.
+		// Other connections need a turn beside a reader that never waits. Yielding
+		// sets an idle thread to poll for them. With none idle that is left to the
+		// runtime's monitor thread, which an ordinary system call wakes.
+		runtime.Gosched()
 		n, err = d.Conn.Read(p)
 	} else if n, err = d.move(&d.in, p, true); n == 0 && err == nil && len(p) > 0 {
 		err = io.EOF
