@@ -59,13 +59,41 @@ func TestCapOnClients(t *testing.T) {
 			}
 		}
 		awaitSeries(t, p, `clients_closed_total{reason="max_clients"} 20`)
-		if n := strings.Count(p.logs.String(), "max_clients"); n != 1 {
+		if n := strings.Count(p.logs.String(), "reason=max_clients"); n != 1 {
 			t.Errorf("20 refusals are logged in %d lines, want 1", n)
 		}
 		_ = last.Close()
 		awaitSeries(t, p, "clients 1\n")
 		dial(t, p.addr).expect("PING", "PONG")
 	}, "--max-clients", "2")
+}
+
+func TestCapOnOpenFiles(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	cmd := command(t, "--upstream", server.Addr, "--timeout", "1m", "--on-outage", "allow")
+	p := startProcess(t, exec.Command("sh", append([]string{"-c", `ulimit -n 64 && exec "$0" "$@"`}, cmd.Args...)...))
+	var clients []*wire
+	for range 24 {
+		w := dial(t, p.addr)
+		w.expect("PING", "PONG")
+		clients = append(clients, w)
+	}
+	dial(t, p.addr).expect("PING", "-ERR max number of clients reached: ...open files...")
+
+	// A lane for each database takes the files that are left.
+	clients[0].expect(hourlyCall("k"), hourlyAllowed)
+	for db := 1; db < 16; db++ {
+		clients[db].expect(fmt.Sprint("SELECT ", db), "OK")
+		clients[db].expect(hourlyCall("k"), "[0 1 ...]")
+	}
+	if server.Client(t).Do(t.Context(), "SWAPDB", 1, 15).Err() != nil || clients[1].do("EXISTS", "k") != "0" {
+		t.Fatal("the last lane still had a file")
+	}
+	clients[0].expect(hourlyCall("k"), "[1 1 ...]")
+	if strings.Contains(p.logs.String(), "Redis is unavailable") {
+		t.Error("running out of files opened the breaker")
+	}
 }
 
 func TestCapsOnARequest(t *testing.T) {

@@ -32,7 +32,7 @@ func (d *dismissal) Error() string { return d.reason }
 
 var (
 	errQuit       = errors.New("quit")
-	errMaxClients = &dismissal{"max_clients", "ERR max number of clients reached: raise cellproxy's --max-clients"}
+	errMaxClients = &dismissal{"max_clients", "ERR max number of clients reached: raise cellproxy's limit on open files, or its --max-clients"}
 	errProtected  = &dismissal{"protected_mode", "DENIED cellproxy is in protected mode: it serves other hosts only where a password " +
 		"stands before the data. Set one in Redis (for the embedded store, with CELLPROXY_PASSWORD or --password-file), " +
 		"require client certificates with --tls-client-ca, or, on a network that you trust, start it with --unprotected"}

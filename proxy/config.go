@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/keyspace"
+	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 // Config sets up a Server. The zero value serves the embedded store on
@@ -47,7 +48,7 @@ type Config struct {
 	// MaxKeys caps the embedded store, or the state of the local outage policy:
 	// 16 million by default.
 	MaxKeys int
-	// MaxClients is 20,000 by default.
+	// MaxClients is 20,000 by default. It is lowered to fit the limit on open files.
 	MaxClients int
 	// MaxBuffered caps the bytes of replies that wait for all clients to read
 	// them: 1 GiB by default.
@@ -93,5 +94,16 @@ func (c *Config) complete() (policy, error) {
 	case c.Upstream == "" && c.UpstreamTLS != nil:
 		return 0, errors.New("there are TLS settings for an upstream, but no upstream: name one with rediss://")
 	}
+	c.MaxClients = min(c.MaxClients, c.clientsThatFit())
 	return policy(index), nil
+}
+
+// clientsThatFit keeps some open files for lanes, listeners and rules.
+func (c *Config) clientsThatFit() int {
+	files := socket.MaxOpen()
+	files -= min(files/4, 128)
+	if c.Upstream != "" {
+		return files / 2
+	}
+	return files
 }

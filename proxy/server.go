@@ -74,7 +74,7 @@ func Start(config Config) (*Server, error) {
 	if s.rules != nil {
 		s.tasks.Go(func() { s.rules.Watch(s.ctx) })
 	}
-	s.config.Log.Info("cellproxy is listening", "addr", s.Addr().String(), "store", store)
+	s.config.Log.Info("cellproxy is listening", "addr", s.Addr().String(), "store", store, "max_clients", s.config.MaxClients)
 	s.tasks.Go(func() { s.accept(s.listener, "") })
 	return s, nil
 }

@@ -3,9 +3,11 @@ package upstream
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/call"
@@ -43,6 +45,11 @@ func (n *Node) Open(id Identity, settings []Setting, deadline time.Time) (*Conn,
 
 func (n *Node) open(id Identity, settings []Setting, deadline time.Time) (*Conn, error) {
 	c, err := n.dial(deadline)
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		// That says nothing of Redis, which still serves the connections that are open.
+		n.up.metrics.UpstreamErrors.WithLabelValues("dial").Inc()
+		return nil, &Outage{err}
+	}
 	if err != nil {
 		return nil, n.Fail(err)
 	}
