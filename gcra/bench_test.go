@@ -42,20 +42,23 @@ func BenchmarkMemory(b *testing.B) {
 			return err == nil && res.Allowed
 		})
 	})
-	b.Run("throttled", func(b *testing.B) {
-		store, err := memstore.NewCtx(0) // unbounded, which is its faster kind
-		if err != nil {
-			b.Fatal(err)
-		}
-		limiter, err := throttled.NewGCRARateLimiterCtx(store, throttled.RateQuota{MaxRate: throttled.PerMin(1), MaxBurst: burst - 1})
-		if err != nil {
-			b.Fatal(err)
-		}
-		run(b, func(key string) bool {
-			limited, _, err := limiter.RateLimitCtx(ctx, key, 1)
-			return err == nil && !limited
+	// With no cap, throttled's store is a plain map that never drops a key.
+	for name, maxKeys := range map[string]int{"throttled": 2 * len(keys), "throttled-uncapped": 0} {
+		b.Run(name, func(b *testing.B) {
+			store, err := memstore.NewCtx(maxKeys)
+			if err != nil {
+				b.Fatal(err)
+			}
+			limiter, err := throttled.NewGCRARateLimiterCtx(store, throttled.RateQuota{MaxRate: throttled.PerMin(1), MaxBurst: burst - 1})
+			if err != nil {
+				b.Fatal(err)
+			}
+			run(b, func(key string) bool {
+				limited, _, err := limiter.RateLimitCtx(ctx, key, 1)
+				return err == nil && !limited
+			})
 		})
-	})
+	}
 	b.Run("xtime", func(b *testing.B) {
 		// x/time/rate has no keys, so its users keep a locked map.
 		var mu sync.Mutex

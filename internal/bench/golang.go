@@ -10,7 +10,8 @@ import (
 
 // goPairs are Go benchmarks to set side by side.
 var goPairs = []struct{ title, dir, ours, peer string }{
-	{"Memory store, beside throttled's", "gcra", "Memory/ours", "Memory/throttled"},
+	{"Memory store, beside throttled's with a key cap", "gcra", "Memory/ours", "Memory/throttled"},
+	{"Memory store, beside throttled's with none", "gcra", "Memory/ours", "Memory/throttled-uncapped"},
 	{"Memory store, beside x/time/rate", "gcra", "Memory/ours", "Memory/xtime"},
 	{"redisstore, 64 goroutines, beside redis_rate", "gcra/redisstore", "Redis/ours/goroutines=64", "Redis/redis_rate/goroutines=64"},
 	{"redisstore, 1 goroutine, beside redis_rate", "gcra/redisstore", "Redis/ours/goroutines=1", "Redis/redis_rate/goroutines=1"},

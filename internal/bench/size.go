@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/resp"
+	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 // fill makes n keys, of 16 bytes each, that last for a period in seconds.
@@ -19,10 +20,13 @@ func fill(c contender, n int, period string) {
 	}, allowedReply, nil))
 }
 
+// manyConnections is 10,000, unless the proxy may not open two files for each.
+var manyConnections = min(10_000, (socket.MaxOpen()-200)/2)
+
 func memory(l *lab) string {
 	t := newTable("Memory", "")
 	for _, c := range []contender{l.viaProxy(l.redis()), l.embedded()} {
-		t.row("An idle connection at 10,000, "+c.name, fmt.Sprintf("%.1f KB", idleConnections(c, 10_000)/1000))
+		t.row(fmt.Sprintf("An idle connection at %d, %s", manyConnections, c.name), fmt.Sprintf("%.1f KB", idleConnections(c, manyConnections)/1000))
 	}
 	l.stopAll()
 	for _, c := range []contender{l.viaProxy(l.redis()), l.peer()} {
@@ -84,16 +88,16 @@ func growth(l *lab) string {
 		fill(small, 1e6, "3600")
 		fill(large, 1e7, "3600")
 		compare("1 and 10 million keys", small, large, func(c contender, large bool) sample {
-			ld := load{calls: 1e6, conns: 50, pipeline: 16, keys: 1e6, args: "100 1 3600"}
+			ld := load{calls: 5e5, conns: 50, pipeline: 16, keys: 1e6, args: "100 1 3600"}
 			if large {
 				ld.keys = 1e7
 			}
 			return measureAsIs(c, ld.calls, func() sample { return l.benchmark(c, ld) })
 		})
-		compare("1,000 and 10,000 connections", start(), start(), func(c contender, large bool) sample {
-			ld := load{calls: 500_000, conns: 1000, pipeline: 1, keys: manyKeys, args: "100 10 60"}
+		compare(fmt.Sprintf("1000 and %d connections", manyConnections), start(), start(), func(c contender, large bool) sample {
+			ld := load{calls: 200_000, conns: 1000, pipeline: 1, keys: manyKeys, args: "100 10 60"}
 			if large {
-				ld.conns = 10_000
+				ld.conns = manyConnections
 			}
 			s := l.measure(c, ld.calls, func() sample { return l.benchmark(c, ld) })
 			l.await("the clients have left", func() bool { return c.proxy.metric("cellproxy_clients") < 10 })
