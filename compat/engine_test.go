@@ -72,6 +72,18 @@ func (r *frozenRedis) batch(calls ...*call.Call) {
 	<-job.Done
 }
 
+// alone decides each call as the proxy does in place.
+func (r *frozenRedis) alone(calls ...*call.Call) {
+	for _, c := range calls {
+		var run batch.Run
+		run.SealAlone(c, time.Time{})
+		if r.Do(time.Time{}, []*batch.Run{&run}); run.Err != nil {
+			r.t.Fatal(run.Err)
+		}
+		run.Settle(string(run.Reply))
+	}
+}
+
 var throttleLua = lua.Throttle()
 
 // script answers CL.THROTTLE's arguments with the single script.
@@ -111,6 +123,7 @@ func (r *frozenRedis) paths() []wirePath {
 	return []wirePath{
 		{"script", r.script},
 		{"batch", func(command []string) string { return viaCall(command, r.batch) }},
+		{"in place", func(command []string) string { return viaCall(command, r.alone) }},
 	}
 }
 

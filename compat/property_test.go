@@ -173,6 +173,7 @@ func TestEveryStoreEqualsTheModel(t *testing.T) {
 				}
 			}, server.debts)
 		})
+		h.onRedis(server, func(r historyRound) { r.check(t, fmt.Sprint("in place, seed ", seed), server.alone, server.debts) })
 		if !plain {
 			continue
 		}

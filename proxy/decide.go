@@ -131,9 +131,7 @@ func (r *relay) worthWaiting(e *entry) bool {
 func (r *relay) sendInPlace(e *entry, keyed bool) {
 	switch e.sent = time.Now(); {
 	case !e.settled:
-		r.inPlace.Hold(&e.call)
-		r.inPlace.Whole = true
-		r.inPlace.Seal(e.sent)
+		r.inPlace.SealAlone(&e.call, e.sent)
 		r.request = upstream.AppendRun(r.request, &r.inPlace)
 	case keyed && len(e.call.Key) <= resp.MaxHeld:
 		r.request = resp.AppendCommand(r.request, "EVAL", refusedScript.Body, "1", e.call.Key)

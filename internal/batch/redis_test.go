@@ -22,6 +22,7 @@ func TestMain(m *testing.M) { os.Exit(testredis.Main(m)) }
 type server struct {
 	*testing.T
 	client  *redis.Client
+	alone   bool // each call goes by itself, as in place
 	sent    int
 	outcome batch.Outcome
 }
@@ -67,13 +68,39 @@ func layers(cost int64, keys ...string) *call.Call {
 	return &call.Call{Op: op}
 }
 
-// expect sends the calls as one job. want has a word for each: what remains,
+func (s *server) decide(calls []*call.Call) {
+	if !s.alone {
+		q := &batch.Queue{Conns: []batch.Conn{s}, Observe: func(_ int, out batch.Outcome) { s.outcome = out }}
+		<-submit(q, calls...).Done
+		return
+	}
+	for _, c := range calls {
+		var run batch.Run
+		run.SealAlone(c, time.Now())
+		if s.Do(time.Time{}, []*batch.Run{&run}); run.Err != nil {
+			run.Fail(run.Err)
+		} else {
+			s.outcome = run.Settle(string(run.Reply))
+		}
+	}
+}
+
+func bothWays(t *testing.T, test func(s *server)) {
+	for name, alone := range map[string]bool{"batched": false, "alone": true} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t)
+			s.alone = alone
+			test(s)
+		})
+	}
+}
+
+// expect decides the calls. want has a word for each: what remains,
 // "denied", or the error's code.
 func (s *server) expect(want string, calls ...*call.Call) {
 	s.Helper()
 	s.sent = 0
-	q := &batch.Queue{Conns: []batch.Conn{s}, Observe: func(_ int, out batch.Outcome) { s.outcome = out }}
-	<-submit(q, calls...).Done
+	s.decide(calls)
 	var words []string
 	for _, c := range calls {
 		res := c.Result
@@ -97,24 +124,24 @@ func (s *server) expect(want string, calls ...*call.Call) {
 }
 
 func TestOneBadKeyFailsOnlyItsOwnCalls(t *testing.T) {
-	s := start(t)
-	s.do("RPUSH", "list", "x")
-	s.do("SET", "text", "hello")
-	for _, cost := range []int64{1, 0, -1, 11} {
-		s.do("DEL", "a", "b")
-		s.expect("9 WRONGTYPE 9 NOTARRIVAL 8", charge("a", 1), charge("list", cost), charge("b", 1), charge("text", cost), charge("a", 1))
-		s.expect("WRONGTYPE NOTARRIVAL 7", layers(cost, "a", "list"), layers(cost, "a", "text"), layers(1, "b", "a"))
-	}
-	if s.client.LLen(t.Context(), "list").Val() != 1 || s.client.Get(t.Context(), "text").Val() != "hello" {
-		t.Error("a value was overwritten")
-	}
+	bothWays(t, func(s *server) {
+		s.do("RPUSH", "list", "x")
+		s.do("SET", "text", "hello")
+		for _, cost := range []int64{1, 0, -1, 11} {
+			s.do("DEL", "a", "b")
+			s.expect("9 WRONGTYPE 9 NOTARRIVAL 8", charge("a", 1), charge("list", cost), charge("b", 1), charge("text", cost), charge("a", 1))
+			s.expect("WRONGTYPE NOTARRIVAL 7", layers(cost, "a", "list"), layers(cost, "a", "text"), layers(1, "b", "a"))
+		}
+		if s.client.LLen(s.Context(), "list").Val() != 1 || s.client.Get(s.Context(), "text").Val() != "hello" {
+			s.Error("a value was overwritten")
+		}
+	})
 }
 
 func TestRefusedWritesFailOnlyCallsThatWrite(t *testing.T) {
 	host, port, _ := strings.Cut(testredis.Start(t, "--requirepass", "so that no data is replaced").Addr, ":")
 	for code, command := range map[string][]any{"OOM": {"CONFIG", "SET", "maxmemory", 1}, "READONLY": {"REPLICAOF", host, port}} {
-		t.Run(code, func(t *testing.T) {
-			s := start(t)
+		bothWays(t, func(s *server) {
 			s.expect("6", charge("used", 4))
 			s.expect("10", layers(0, "new"))
 			s.do("RPUSH", "list", "x")
@@ -152,16 +179,17 @@ func TestAForbiddenKeyFailsOnlyItsOwnCalls(t *testing.T) {
 }
 
 func TestTheCallersClockStandsInForAForbiddenTime(t *testing.T) {
-	s := start(t)
-	if s.expect("9", charge("a", 1)); s.outcome.CallerClock {
-		t.Errorf("with TIME: %+v", s.outcome)
-	}
-	s.do("ACL", "SETUSER", "default", "-time")
-	for i, c := range []*call.Call{charge("a", 1), layers(1, "a", "b")} {
-		if s.expect(fmt.Sprint(8-i), c); !s.outcome.CallerClock {
-			t.Errorf("call %d without TIME: %+v", i, s.outcome)
+	bothWays(t, func(s *server) {
+		if s.expect("9", charge("a", 1)); s.outcome.CallerClock {
+			s.Errorf("with TIME: %+v", s.outcome)
 		}
-	}
+		s.do("ACL", "SETUSER", "default", "-time")
+		for i, c := range []*call.Call{charge("a", 1), layers(1, "a", "b")} {
+			if s.expect(fmt.Sprint(8-i), c); !s.outcome.CallerClock {
+				s.Errorf("call %d without TIME: %+v", i, s.outcome)
+			}
+		}
+	})
 }
 
 func TestSplitChargesAllOrNoneAndAPeekNothing(t *testing.T) {

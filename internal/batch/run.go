@@ -17,6 +17,8 @@ import (
 // Script serves the calls that have no Op.
 var Script = script.New("batch")
 
+var singleScript = script.New("single")
+
 var errReply = call.Error("ERR cellproxy: Redis's reply to the limiter script has the wrong form")
 
 // A Run is one call of one script.
@@ -57,6 +59,15 @@ func ScriptOf(c *call.Call) *script.Script {
 func (r *Run) Hold(c *call.Call) {
 	r.reset(ScriptOf(c))
 	r.open(c)
+}
+
+// SealAlone makes r an EVAL of c alone, with the shortest script that serves it.
+func (r *Run) SealAlone(c *call.Call, now time.Time) {
+	r.Hold(c)
+	r.Seal(now)
+	if r.Whole = true; c.Op == nil && c.Charge.Extra == 0 {
+		r.Script = singleScript
+	}
 }
 
 func (r *Run) reset(s *script.Script) {
@@ -151,7 +162,7 @@ func (r *Run) Settle(reply string) (out Outcome) {
 		r.Fail(errReply)
 		return out
 	}
-	if r.Script != Script {
+	if r.Script != Script && r.Script != singleScript {
 		return r.settleOps(reply)
 	}
 	clock, at, _ := strings.Cut(reply[strings.LastIndexByte(reply, '\n')+1:], " ")
