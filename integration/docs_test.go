@@ -247,11 +247,6 @@ func (p docPage) anchors() (anchors []string) {
 	return anchors
 }
 
-// unwrittenDocs may be linked to while they are missing.
-var unwrittenDocs = []string{
-	"README.md", "docs/architecture.md", "docs/performance.md", "docs/commands.md", "docs/migrating.md", "docs/operations.md", "docs/scaling.md",
-}
-
 func TestDocsLinksResolve(t *testing.T) {
 	pages := readDocs(t)
 	for path, page := range pages {
@@ -269,8 +264,6 @@ func TestDocsLinksResolve(t *testing.T) {
 			}
 			_, err = os.Stat(filepath.Join(checkoutRoot, target))
 			switch linked, isPage := pages[target]; {
-			case err != nil && slices.Contains(unwrittenDocs, target):
-				t.Logf("%s links to %s, which is not written yet", path, link)
 			case err != nil:
 				t.Errorf("%s links to %s, which does not exist", path, link)
 			case isPage && link.Fragment != "" && !slices.Contains(linked.anchors(), link.Fragment):

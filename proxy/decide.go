@@ -14,13 +14,9 @@ import (
 	"github.com/cellproxy/cellproxy/internal/upstream"
 )
 
-const (
-	// After this many limiter calls in a row in place, waiting for the replies
-	// that are due costs less than going on.
-	maxStreak = 32
-	// Redis's shortest idle timeout is a second.
-	nudgePeriod = 500 * time.Millisecond
-)
+// After this many limiter calls in a row in place, waiting for the replies that
+// are due costs less than going on.
+const maxStreak = 32
 
 var refusedScript = script.New("refused")
 
@@ -203,8 +199,9 @@ func (r *relay) retryInPlace(e *entry) bool {
 // nudge keeps Redis from closing the client's own connection as idle while the
 // client is busy on the lanes. An empty line costs it one read, and gets no reply.
 func (r *relay) nudge() {
-	if r.link != nil && r.run.since.Sub(r.wroteAt) > nudgePeriod {
+	if r.link != nil && r.run.since.Sub(r.wroteAt) > r.link.conn.Node.SafeIdle(r.run.since) {
 		r.wroteAt = r.run.since
+		r.link.conn.Node.LearnIdle()
 		_, _ = r.link.conn.Write([]byte("\r\n")) // the link's goroutine sees a failure too
 	}
 }

@@ -95,7 +95,7 @@ func growth(l *lab) string {
 			return measureAsIs(c, ld.calls, func() sample { return l.benchmark(c, ld) })
 		})
 		compare(fmt.Sprintf("1000 and %d connections", manyConnections), start(), start(), func(c contender, large bool) sample {
-			ld := load{calls: 200_000, conns: 1000, pipeline: 1, keys: manyKeys, args: "100 10 60"}
+			ld := load{calls: 400_000, conns: 1000, pipeline: 1, keys: manyKeys, args: "100 10 60"}
 			if large {
 				ld.conns = manyConnections
 			}

@@ -114,11 +114,15 @@ func allowedReply(frame []byte) error {
 func mixed(l *lab) string {
 	r := l.redis()
 	contenders := []contender{l.viaScript(r, lua.Throttle()), l.viaProxy(r)}
-	const calls, workers = 320_000, 50
-	t := newTable("GET and CL.THROTTLE in turn", contenders[0].name, contenders[1].name, "Ratio")
+	hop := contenders[0]
+	hop.front = l.haproxy(r.addr)
+	contenders = append(contenders, hop)
+	const calls, workers = 96_000, 50
+	t := newTable("GET and CL.THROTTLE in turn", contenders[0].name, contenders[1].name, "Ratio", "The EVALSHA behind haproxy")
 	report := func(title string, run func(contender) sample) {
 		all := l.alternate(contenders, func(c contender) sample { return l.measure(c, calls, func() sample { return run(c) }) })
-		t.row(title, all[0].of(rate).thousands(), all[1].of(rate).thousands(), all[1].over(all[0], rate).ratio())
+		t.row(title, all[0].of(rate).thousands(), all[1].of(rate).thousands(), all[1].over(all[0], rate).ratio(),
+			all[2].over(all[0], rate).ratio())
 	}
 	report("50 connections, pipeline 16", func(c contender) sample {
 		return together(workers, calls, func(int) error {

@@ -28,6 +28,7 @@ type Node struct {
 	wake   chan struct{}
 	// redirected says that a cluster named the node since the last survey.
 	redirected atomic.Bool
+	silence    silence
 
 	mu    sync.Mutex
 	conns map[*Conn]struct{} // nil once retired
