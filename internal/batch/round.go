@@ -32,15 +32,15 @@ type place struct {
 	chain int32
 }
 
-// Weight is roughly the microseconds that c costs Redis, if its key is new to
-// the round.
+// Weight is roughly what c costs Redis if its key is new to the round, where a
+// GCRA key counts as one.
 func Weight(c *call.Call) int {
 	if c.Op == nil {
 		return 1 + len(c.Key)/256
 	}
 	weight := 0
 	for _, key := range c.Op.Keys() {
-		weight += 16 + len(key)/256
+		weight += 8 + len(key)/256
 	}
 	return weight
 }

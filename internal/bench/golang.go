@@ -16,12 +16,12 @@ var goPairs = []struct{ title, dir, ours, peer string }{
 	{"redisstore, 64 goroutines, beside redis_rate", "gcra/redisstore", "Redis/ours/goroutines=64", "Redis/redis_rate/goroutines=64"},
 	{"redisstore, 1 goroutine, beside redis_rate", "gcra/redisstore", "Redis/ours/goroutines=1", "Redis/redis_rate/goroutines=1"},
 	{"Middleware, beside throttled's", "gcra/httplimit", "Middleware/ours", "Middleware/throttled"},
-	{"Middleware with no headers, beside a bare handler", "gcra/httplimit", "Middleware/ours-no-headers", "Middleware/bare"},
+	{"Middleware with no headers, beside the same", "gcra/httplimit", "Middleware/ours-no-headers", "Middleware/throttled"},
 	{"Matching 10,000 rules, beside 10", "internal/rules", "Match/rules=10000", "Match/rules=10"},
 }
 
 func goBenchmarks(l *lab) string {
-	t := newTable("In Go", "Ours", "The other", "Speed")
+	t := newTable("In Go", "Ours", "The other", "Ratio of speeds")
 	nanos := func(s sample) float64 { return 1e9 / s.rate }
 	var built []string
 	for _, pair := range goPairs {

@@ -15,10 +15,10 @@ import (
 	"syscall"
 )
 
-const (
-	page      = "docs/performance.md"
-	chartFile = "docs/performance.svg"
-)
+const chartFile = "docs/performance.svg"
+
+// pages have a marked place for each section's tables.
+var pages = []string{"docs/performance.md", "docs/algorithms.md"}
 
 type section struct {
 	name string
@@ -27,7 +27,7 @@ type section struct {
 
 var sections = []section{
 	{"core", core}, {"latency", latency}, {"mixed", mixed}, {"relay", relay}, {"fairness", fairness},
-	{"algorithms", algorithms}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
+	{"algorithms", algorithms}, {"state", stateSizes}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
 	{"sync", syncInterval}, {"cluster", cluster},
 }
 
@@ -47,8 +47,8 @@ func must[T any](value T, err error) T {
 
 func main() {
 	only := flag.String("only", "", "run only these sections, with commas between")
-	rounds := flag.Int("rounds", 5, "how often each contender runs")
-	write := flag.Bool("write", false, "put the tables into "+page+", and draw "+chartFile)
+	rounds := flag.Int("rounds", 7, "how often each contender runs")
+	write := flag.Bool("write", false, "put the tables into the docs, and draw "+chartFile)
 	flag.Parse()
 	if err := run(*only, max(*rounds, 1), *write); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -79,7 +79,9 @@ func run(only string, rounds int, write bool) (err error) {
 		if write {
 			place := regexp.MustCompile(`(?s)<!-- bench:` + s.name + ` -->.*?<!-- /bench -->`)
 			text = "<!-- bench:" + s.name + " -->\n" + text + "<!-- /bench -->"
-			check(os.WriteFile(page, place.ReplaceAllLiteral(must(os.ReadFile(page)), []byte(text)), 0o644))
+			for _, page := range pages {
+				check(os.WriteFile(page, place.ReplaceAllLiteral(must(os.ReadFile(page)), []byte(text)), 0o644))
+			}
 		}
 	}
 	return nil

@@ -75,6 +75,24 @@ func idleConnections(c contender, n int) float64 {
 	return (c.proxy.resident() - before) / float64(n)
 }
 
+func stateSizes(l *lab) string {
+	const key, start, gap = "user:123456", 1_800_000_000_000, 86_400_000 / 500
+	c := l.viaProxy(l.redis())
+	t := newTable("Algorithm", "Bytes a key at 500 a day")
+	row := func(name, command string) {
+		check(c.front.client.FlushAll(l.ctx).Err())
+		check(exchange(c.front.addr, 500, 1, func(dst []byte, i int) []byte {
+			return resp.AppendCommand(dst, strings.Fields(fmt.Sprint(command, " AT ", start+i*gap))...)
+		}, noError, nil))
+		t.row("`"+name+"`", fmt.Sprint(must(c.front.client.MemoryUsage(l.ctx, key, 0).Result())))
+	}
+	for _, name := range algorithmNames {
+		row(name, "CL.LIMIT "+key+" 500 1d USING "+name)
+	}
+	row("RL.REDUCE", "RL.PREDUCE "+key+" 500 86400000")
+	return t.String()
+}
+
 func growth(l *lab) string {
 	t := newTable("CPU per decision, in Redis and the proxy", "Small", "Large", "Ratio")
 	starts := []func() contender{func() contender { return l.viaProxy(l.redis()) }, l.embedded}

@@ -208,6 +208,8 @@ func fairness(l *lab) string {
 		held("p50"), held("p99"))
 }
 
+var algorithmNames = []string{"gcra", "fixed", "sliding", "counters", "log"}
+
 func algorithms(l *lab) string {
 	r := l.redis()
 	proxied, limit, smyte := l.viaProxy(r), l.viaScript(r, lua.Limit()), l.viaScript(r, lua.RL())
@@ -228,7 +230,7 @@ func algorithms(l *lab) string {
 		t.row(title, all[0].of(rate).thousands(), all[1].of(rate).thousands(), all[1].over(all[0], rate).ratio(),
 			all[1].of(redisCPU).micros(), all[1].over(all[0], redisCPU).ratio())
 	}
-	for _, name := range []string{"gcra", "fixed", "sliding", "counters", "log"} {
+	for _, name := range algorithmNames {
 		row("`"+name+"`", l.alternate([]contender{limit, as("CL.LIMIT")}, func(c contender) sample { return run(c, "100 600 USING "+name) }))
 	}
 	row("`RL.REDUCE`", l.alternate([]contender{smyte, as("RL.REDUCE")}, func(c contender) sample {
