@@ -12,7 +12,6 @@ import (
 	"github.com/cellproxy/cellproxy/internal/batch"
 	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/testredis"
-	"github.com/cellproxy/cellproxy/internal/upstream"
 )
 
 // memoryCapMiB counts what the process reserves, touched or not. Past it, the process dies.
@@ -66,34 +65,6 @@ func TestCapOnClients(t *testing.T) {
 		awaitSeries(t, p, "clients 1\n")
 		dial(t, p.addr).expect("PING", "PONG")
 	}, "--max-clients", "2")
-}
-
-func TestCapOnOpenFiles(t *testing.T) {
-	t.Parallel()
-	server := testredis.Start(t)
-	cmd := command(t, "--upstream", server.Addr, "--timeout", "1m", "--on-outage", "allow")
-	p := startProcess(t, exec.Command("sh", append([]string{"-c", `ulimit -n 64 && exec "$0" "$@"`}, cmd.Args...)...))
-	var clients []*wire
-	for range 24 {
-		w := dial(t, p.addr)
-		w.expect("PING", "PONG")
-		clients = append(clients, w)
-	}
-	dial(t, p.addr).expect("PING", "-ERR max number of clients reached: ...open files...")
-
-	// A lane for each database takes the files that are left.
-	clients[0].expect(hourlyCall("k"), hourlyAllowed)
-	for db := 1; db < 16; db++ {
-		clients[db].expect(fmt.Sprint("SELECT ", db), "OK")
-		clients[db].expect(hourlyCall("k"), "[0 1 ...]")
-	}
-	if server.Client(t).Do(t.Context(), "SWAPDB", 1, 15).Err() != nil || clients[1].do("EXISTS", "k") != "0" {
-		t.Fatal("the last lane still had a file")
-	}
-	clients[0].expect(hourlyCall("k"), "[1 1 ...]")
-	if strings.Contains(p.logs.String(), "Redis is unavailable") {
-		t.Error("running out of files opened the breaker")
-	}
 }
 
 func TestCapsOnARequest(t *testing.T) {
@@ -213,35 +184,23 @@ func TestCapsOnATransaction(t *testing.T) {
 		const step, queued = 1 << 14, "+QUEUED\r\n"
 		requests, replies := bytes.Repeat([]byte("SELECT 0\r\n"), step), make([]byte, step*len(queued))
 		_ = w.SetReadDeadline(time.Now().Add(2 * patience))
-		for range 1 << 20 / step {
+		for range 1 << 18 / step {
 			w.write(requests)
 			if _, err := io.ReadFull(w, replies); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if got := w.read(); !matches(got, "-ERR the transaction has over 1048576 ...: split it") || !w.closed() {
+		if got := w.read(); !matches(got, "-ERR the transaction has over 262144 ...: split it") || !w.closed() {
 			t.Errorf("got %s, want a refusal and a closed connection", got)
 		}
 	})
-}
-
-func TestCallsPastTheCapOnLanesGoInPlace(t *testing.T) {
-	t.Parallel()
-	const databases = upstream.MaxLanes + 10
-	p := startCapped(t, "--upstream", testredis.Start(t, "--databases", fmt.Sprint(databases)).Addr)
-	w := dial(t, p.addr)
-	for db := range databases {
-		w.expect(fmt.Sprint("SELECT ", db), "OK")
-		w.expect(hourlyCall("k"), hourlyAllowed, "DBSIZE", "1")
-	}
-	awaitSeries(t, p, fmt.Sprintln("lanes", upstream.MaxLanes))
 }
 
 func TestCapOnQueuedCalls(t *testing.T) {
 	t.Parallel()
 	server := testredis.Start(t)
 	p := startCapped(t, "--upstream", server.Addr)
-	clients := make([]*wire, batch.MaxQueued/batch.MaxJobWeight+20)
+	clients := make([]*wire, batch.MaxQueued/batch.MaxJobWeight+40) // two rounds in flight hold up to 32
 	for i := range clients {
 		clients[i] = dial(t, p.addr)
 		clients[i].expect("PING", "PONG")

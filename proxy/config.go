@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/keyspace"
-	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 // Config sets up a Server. The zero value serves the embedded store on
@@ -94,16 +93,5 @@ func (c *Config) complete() (policy, error) {
 	case c.Upstream == "" && c.UpstreamTLS != nil:
 		return 0, errors.New("there are TLS settings for an upstream, but no upstream: name one with rediss://")
 	}
-	c.MaxClients = min(c.MaxClients, c.clientsThatFit())
 	return policy(index), nil
-}
-
-// clientsThatFit keeps some open files for lanes, listeners and rules.
-func (c *Config) clientsThatFit() int {
-	files := socket.MaxOpen()
-	files -= min(files/4, 128)
-	if c.Upstream != "" {
-		return files / 2
-	}
-	return files
 }

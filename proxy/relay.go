@@ -48,7 +48,7 @@ const (
 	// ordinary ones counts once. Then requests wait for replies.
 	maxExpected = 4096
 	// maxQueuedInMulti bounds the same in a transaction.
-	maxQueuedInMulti = 1 << 20
+	maxQueuedInMulti = 1 << 18
 )
 
 var errUpstreamClosed = errors.New("the connection to Redis is closed")

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -209,7 +210,7 @@ func (l *link) enqueue(e expect, line []byte) error {
 		e.more = 0
 	}
 	if l.queued = appendExpect(l.queued, e); len(l.queued) > maxQueuedInMulti {
-		return l.dismiss(&dismissal{"queued_calls", "ERR the transaction has over 1048576 limiter calls, which is cellproxy's limit: split it"})
+		return l.dismiss(&dismissal{"queued_calls", fmt.Sprintf("ERR the transaction has over %d limiter calls, which is cellproxy's limit: split it", maxQueuedInMulti)})
 	}
 	return nil
 }

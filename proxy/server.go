@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tidwall/redcon"
+
 	"github.com/cellproxy/cellproxy/internal/appscript"
 	"github.com/cellproxy/cellproxy/internal/lease"
 	"github.com/cellproxy/cellproxy/internal/metrics"
@@ -40,11 +42,12 @@ type Server struct {
 	leases       *lease.Table // nil when exact
 	redisVersion atomic.Pointer[string]
 
-	ctx    context.Context // ends when Shutdown begins
-	stop   context.CancelFunc
-	tasks  sync.WaitGroup
-	lastID atomic.Int64
-	noted  sync.Map // reason for closing clients → when it was last logged
+	ctx      context.Context // ends when Shutdown begins
+	stop     context.CancelFunc
+	tasks    sync.WaitGroup
+	lastID   atomic.Int64
+	refusals chan struct{} // holds one for each that is in progress
+	noted    sync.Map      // reason for closing clients → when it was last logged
 
 	mu      sync.Mutex
 	clients map[*client]struct{}
@@ -84,6 +87,8 @@ func (s *Server) prepare() (err error) {
 	if s.policy, err = c.complete(); err != nil {
 		return err
 	}
+	files := shareFiles(c.Upstream != "")
+	c.MaxClients, s.refusals = min(c.MaxClients, files.clients), make(chan struct{}, files.refusals)
 	s.budget.Each, s.budget.All = maxBufferedEach, c.MaxBuffered
 	s.metrics = metrics.New(func() float64 { return float64(s.budget.Used()) })
 	s.limiters = newLimiters(s.metrics)
@@ -101,7 +106,8 @@ func (s *Server) prepare() (err error) {
 		s.leases = lease.New(c.SyncInterval)
 	}
 	s.upstream, err = upstream.New(upstream.Config{
-		URL: c.Upstream, TLS: c.UpstreamTLS, Timeout: c.Timeout, Log: c.Log, Metrics: s.metrics, Changed: s.ports.update,
+		URL: c.Upstream, TLS: c.UpstreamTLS, Timeout: c.Timeout, Log: c.Log, Metrics: s.metrics,
+		MaxLanes: files.lanes, Changed: s.ports.update,
 	})
 	return err
 }
@@ -174,7 +180,7 @@ func (s *Server) admit(conn net.Conn, node string) {
 		return
 	}
 	if len(s.clients) >= s.config.MaxClients {
-		s.tasks.Go(func() { c.end(errMaxClients) })
+		s.refuse(c)
 		return
 	}
 	s.clients[c] = struct{}{}
@@ -186,6 +192,23 @@ func (s *Server) admit(conn net.Conn, node string) {
 		delete(s.clients, c)
 		s.metrics.Clients.Dec()
 	})
+}
+
+// refuse turns a client away. In a flood it waits for none to read why.
+func (s *Server) refuse(c *client) {
+	select {
+	case s.refusals <- struct{}{}:
+		s.tasks.Go(func() {
+			c.end(errMaxClients)
+			<-s.refusals
+		})
+	default:
+		if s.config.TLS == nil {
+			c.out.WriteNow(redcon.AppendError(nil, errMaxClients.reply))
+		}
+		s.metrics.ClientsClosed.WithLabelValues(errMaxClients.reason).Inc()
+		_ = c.out.Close()
+	}
 }
 
 // warnRarely logs a topic at most once a minute. Metrics have the count.

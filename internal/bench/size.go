@@ -20,8 +20,8 @@ func fill(c contender, n int, period string) {
 	}, allowedReply, nil))
 }
 
-// manyConnections is 10,000, unless the proxy may not open two files for each.
-var manyConnections = min(10_000, (socket.MaxOpen()-200)/2)
+// manyConnections is 10,000, unless the proxy may not open files for so many.
+var manyConnections = min(10_000, socket.MaxOpen()*48/100)
 
 func memory(l *lab) string {
 	t := newTable("Memory", "")

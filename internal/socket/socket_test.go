@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -55,7 +56,7 @@ func TestAStreamArrivesWholeAndThenEnds(t *testing.T) {
 func TestErrorsAreThoseOfANetConn(t *testing.T) {
 	near, _ := pair(t)
 	_ = near.SetReadDeadline(time.Now().Add(time.Millisecond))
-	if _, err := near.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !os.IsTimeout(err) {
+	if _, err := near.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !os.IsTimeout(err) || !strings.HasPrefix(err.Error(), "read tcp ") {
 		t.Errorf("after the deadline: %v", err)
 	}
 	_ = near.Close()

@@ -98,12 +98,15 @@ func (d *direct) move(t *transfer, p []byte, wait bool) (n int, err error) {
 	} else {
 		op, err = "write", d.raw.Write(t.bound)
 	}
-	switch t.data = nil; {
-	case err != nil:
-		return 0, err
-	case t.err == nil || errors.Is(t.err, syscall.EAGAIN):
+	t.data = nil
+	if err == nil && (t.err == nil || errors.Is(t.err, syscall.EAGAIN)) {
 		return t.n, nil
 	}
+	if raw, ok := errors.AsType[*net.OpError](err); ok {
+		err = raw.Err // without the name of the raw operation
+	} else if err == nil {
+		err = os.NewSyscallError(op, t.err)
+	}
 	local := d.LocalAddr()
-	return 0, &net.OpError{Op: op, Net: local.Network(), Source: local, Addr: d.RemoteAddr(), Err: os.NewSyscallError(op, t.err)}
+	return 0, &net.OpError{Op: op, Net: local.Network(), Source: local, Addr: d.RemoteAddr(), Err: err}
 }

@@ -45,7 +45,7 @@ func (n *Node) Open(id Identity, settings []Setting, deadline time.Time) (*Conn,
 
 func (n *Node) open(id Identity, settings []Setting, deadline time.Time) (*Conn, error) {
 	c, err := n.dial(deadline)
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+	if outOfFiles(err) {
 		// That says nothing of Redis, which still serves the connections that are open.
 		n.up.metrics.UpstreamErrors.WithLabelValues("dial").Inc()
 		return nil, &Outage{err}
@@ -71,6 +71,10 @@ func (n *Node) open(id Identity, settings []Setting, deadline time.Time) (*Conn,
 		return nil, &Outage{refusal}
 	}
 	return nil, &Refusal{refusal}
+}
+
+func outOfFiles(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 func (n *Node) dial(deadline time.Time) (*Conn, error) {

@@ -3,7 +3,6 @@ package upstream
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +15,6 @@ import (
 )
 
 const (
-	// MaxLanes is the most lanes to all nodes together.
-	MaxLanes = 1024
-
 	roundsInFlight = 2
 	laneLifetime   = time.Minute // when unused
 	// Redis closes no connection as idle in under a second. After this long a
@@ -27,7 +23,7 @@ const (
 	refusalPause  = time.Second // before a lane that was refused signs in again
 )
 
-var errLanes = &NoLane{fmt.Errorf("%d lanes are open, which is the limit: use fewer users and databases", MaxLanes)}
+var errLanes = &NoLane{errors.New("no more lanes can be opened: use fewer users and databases, or raise the limit on open files")}
 
 type laneKey struct {
 	Identity
@@ -56,7 +52,7 @@ func (n *Node) lane(key laneKey) (*lane, error) {
 		if n.lanes == nil {
 			return nil, errRetired
 		}
-		if n.up.countLanes(1) > MaxLanes {
+		if n.up.countLanes(1) > n.up.maxLanes {
 			n.up.countLanes(-1)
 			return nil, errLanes
 		}
@@ -165,7 +161,7 @@ func (c *laneConn) prepare(deadline time.Time) error {
 		_ = conn.Close()
 		err = &Refusal{"NOAUTH Authentication required."}
 	}
-	if _, ok := errors.AsType[*Refusal](err); ok {
+	if _, ok := errors.AsType[*Refusal](err); ok || outOfFiles(err) {
 		c.refused = &NoLane{err}
 		return c.refused
 	}

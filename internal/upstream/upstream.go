@@ -22,6 +22,8 @@ type Config struct {
 	Timeout time.Duration
 	Log     *slog.Logger
 	Metrics *metrics.Metrics
+	// MaxLanes is the most lanes to all nodes together.
+	MaxLanes int
 	// Changed is told the addresses of a cluster's nodes, sorted, when they change.
 	Changed func(addrs []string)
 }
@@ -30,11 +32,12 @@ type Config struct {
 type Upstream struct {
 	Record *Record
 
-	address address
-	timeout time.Duration
-	log     *slog.Logger
-	metrics *metrics.Metrics
-	changed func([]string)
+	address  address
+	timeout  time.Duration
+	log      *slog.Logger
+	metrics  *metrics.Metrics
+	changed  func([]string)
+	maxLanes int64
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -62,7 +65,7 @@ func New(config Config) (*Upstream, error) {
 	}
 	u := &Upstream{
 		Record: newRecord(!a.own.Given), address: a, timeout: config.Timeout, log: config.Log, metrics: config.Metrics,
-		changed: config.Changed, wake: make(chan struct{}, 1), nodes: map[string]*Node{},
+		changed: config.Changed, maxLanes: int64(config.MaxLanes), wake: make(chan struct{}, 1), nodes: map[string]*Node{},
 	}
 	u.ctx, u.cancel = context.WithCancel(context.Background())
 	return u, nil
