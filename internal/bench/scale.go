@@ -72,7 +72,7 @@ func (l *lab) cluster(masters int) (nodes []*server) {
 func cluster(l *lab) string {
 	nodes := l.cluster(3)
 	contenders := []contender{l.viaProxy(l.redis()), l.viaProxy(nodes[0])}
-	contenders[0].name, contenders[1].name, contenders[1].redis = "one Redis", "three masters", nodes
+	contenders[0].name, contenders[1].name, contenders[1].redis = "standalone", "a cluster", nodes
 	costs := newTable("100,000 keys", "A second", "Redis CPU", "Proxy CPU")
 	sizes := newTable("Projection: cores for Redis + for proxies", "100 thousand a second", "1 million", "10 million")
 	for _, ld := range []load{unpipelined, pipelined} {
@@ -85,11 +85,7 @@ func cluster(l *lab) string {
 			for _, millions := range []float64{0.1, 1, 10} {
 				// Each core is to be half busy.
 				redis, proxy := math.Ceil(2*millions*s.of(redisCPU).median()), math.Ceil(2*millions*s.of(proxyCPU).median())
-				if i == 0 && redis > 1 {
-					cells = append(cells, "over one Redis")
-				} else {
-					cells = append(cells, fmt.Sprintf("%.0f + %.0f", redis, proxy))
-				}
+				cells = append(cells, fmt.Sprintf("%.0f + %.0f", redis, proxy))
 			}
 			sizes.row(cells...)
 		}
