@@ -50,6 +50,7 @@ redis:
 
 linter: $(LINT)
 
+# Unoptimised, it builds in two thirds of the time, and runs a few seconds longer.
 $(LINT):
-	GOBIN=$(CURDIR)/bin go install -ldflags=-s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	GOBIN=$(CURDIR)/bin go install -gcflags='all=-dwarf=false -N -l' -ldflags=-s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
