@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/door/httpreply"
 )
 
 // Middleware limits each client IP address, with the zero [Options].
@@ -112,12 +113,7 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
 		g.Observe(r, d, nil)
 	}
 	serve := d.Allowed || g.ObserveOnly
-	if g.Headers != NoHeaders {
-		g.Headers.beside(w.Header(), &d, serve).describe(w.Header(), &d, policies)
-		if !serve {
-			g.Headers.advise(w.Header(), &d)
-		}
-	}
+	g.Headers.write(w.Header(), &d, policies, serve)
 	if !serve {
 		g.Denied(w, r, d)
 	}
@@ -158,11 +154,11 @@ func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) bool {
 	case g.ObserveOnly:
 		return true
 	case errors.Is(err, gcra.ErrInvalid):
-		writeProblem(w, http.StatusInternalServerError, "The rate limit for this request is misconfigured.", nil)
+		httpreply.Problem(w, http.StatusInternalServerError, "The rate limit for this request is misconfigured.")
 	case g.FailOpen && !abandoned:
 		return true
 	default:
-		writeProblem(w, http.StatusServiceUnavailable, "The rate limit could not be checked.", nil)
+		httpreply.Unavailable(w)
 	}
 	return false
 }

@@ -22,17 +22,15 @@ type Policy struct {
 	Limit gcra.Limit
 }
 
-// label is the name in a form that is safe in a header, and that holds neither
-// of the separators in a bucket's key.
+// label is the name in a form that holds neither of the separators in a bucket's key.
 func (p *Policy) label() string { return url.QueryEscape(p.Name) }
 
-// window is the time in which the whole burst is regained, in seconds. Rounding
-// it up means that the burst per window never overstates the rate.
-func (p *Policy) window() int64 {
+// window is the time in which the whole burst is regained.
+func (p *Policy) window() time.Duration {
 	if p.Limit.Burst() == 0 || p.Limit.Burst() == p.Limit.Count() {
-		return seconds(p.Limit.Period())
+		return p.Limit.Period()
 	}
-	return seconds(time.Duration(p.Limit.Burst()) * p.Limit.Interval())
+	return time.Duration(p.Limit.Burst()) * p.Limit.Interval()
 }
 
 // layers returns r's policies with their defaults filled in, and the bucket of each.

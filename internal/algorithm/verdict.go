@@ -47,9 +47,9 @@ func SpanOf(d time.Duration) Span {
 	return Span{d.Milliseconds(), int64(d % time.Millisecond)}
 }
 
-// Duration undoes SpanOf.
+// Duration undoes SpanOf. A span that is too long for it comes out as Never does.
 func (s Span) Duration() time.Duration {
-	if s == Never {
+	if s.Millis >= math.MaxInt64/Millisecond {
 		return math.MaxInt64
 	}
 	return time.Duration(s.Millis*Millisecond + s.Nanos)

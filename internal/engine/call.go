@@ -21,6 +21,10 @@ type Call struct {
 	Holder string
 	// Command tells the metrics what kind of call it is.
 	Command int
+	// Unmatched is the domain of a request that met no rule, and is otherwise empty.
+	Unmatched string
+	// Separable says that no charge depends on another, and they need not be atomic.
+	Separable bool
 
 	// Err is why there are no verdicts.
 	Err error
@@ -55,6 +59,8 @@ type Charge struct {
 	Force bool
 	// Shadow says that the limit is counted and reported, but denies no call.
 	Shadow bool
+	// Quota says that the limit denies a call only if all of the call's quotas do.
+	Quota bool
 	// Origin is set where a rule made the charge.
 	Origin Origin
 
@@ -133,14 +139,34 @@ func (c *Call) Clone() *Call {
 // Key is the key that the call is routed by.
 func (c *Call) Key() string { return c.Charges[0].Key }
 
-// Allowed reports whether every limit but the shadows had room.
+// Allowed reports whether no limit denies the call.
 func (c *Call) Allowed() bool {
 	for i := range c.Charges {
-		if c.Charges[i].Verdict.Denied && !c.Charges[i].Shadow {
+		if c.Charges[i].Verdict.Denied && c.Enforces(i) {
 			return false
 		}
 	}
 	return true
+}
+
+// Enforces reports whether the ith limit's verdict counts. A shadow's does not, nor
+// does that of a quota which is used up while another has room.
+func (c *Call) Enforces(i int) bool {
+	charge := &c.Charges[i]
+	if charge.Quota && charge.Verdict.Denied && c.someQuotaPasses() {
+		return false
+	}
+	return !charge.Shadow
+}
+
+// someQuotaPasses counts a shadow as passing, as Envoy's service does.
+func (c *Call) someQuotaPasses() bool {
+	for i := range c.Charges {
+		if charge := &c.Charges[i]; charge.Quota && (charge.Shadow || !charge.Verdict.Denied) {
+			return true
+		}
+	}
+	return false
 }
 
 // Records reports whether the verdicts let the ith limit record the call.
@@ -158,16 +184,37 @@ func (c *Call) Records(i int) bool {
 	return c.Allowed()
 }
 
-// Binding returns the position of the tightest charge that is no shadow, or -1.
+// Binding returns the position of the tightest charge that is enforced, or -1.
 func (c *Call) Binding() int {
 	binding := -1
 	for i := range c.Charges {
 		charge := &c.Charges[i]
-		if !charge.Shadow && (binding < 0 || charge.Verdict.Binds(&c.Charges[binding].Verdict)) {
+		if c.Enforces(i) && (binding < 0 || charge.Verdict.Binds(&c.Charges[binding].Verdict)) {
 			binding = i
 		}
 	}
 	return binding
+}
+
+// Wait is the time until a denied call would pass: until each limit has room, and
+// any one of its quotas.
+func (c *Call) Wait() algorithm.Span {
+	var longest algorithm.Span
+	var soonestQuota *algorithm.Span
+	for i := range c.Charges {
+		charge := &c.Charges[i]
+		switch wait := &charge.Verdict.Wait; {
+		case !c.Enforces(i):
+		case !charge.Quota && wait.RoundUp() > longest.RoundUp():
+			longest = *wait
+		case charge.Quota && (soonestQuota == nil || wait.RoundUp() < soonestQuota.RoundUp()):
+			soonestQuota = wait
+		}
+	}
+	if soonestQuota != nil && soonestQuota.RoundUp() > longest.RoundUp() {
+		return *soonestQuota
+	}
+	return longest
 }
 
 // Request is the ith charge as its algorithm sees it, given the store's time in
@@ -189,7 +236,10 @@ func (c *Call) Request(i int, clock int64) algorithm.Request {
 func (c *Call) Plain() bool {
 	for i := range c.Charges {
 		charge := &c.Charges[i]
-		if charge.Shadow || charge.Force || charge.Refund > 0 {
+		if charge.Shadow || charge.Quota {
+			return false
+		}
+		if charge.Force || charge.Refund > 0 {
 			return false
 		}
 	}

@@ -77,6 +77,9 @@ type Credentials struct {
 	User, Password string
 	// Form is how they were given. It makes no difference to their rights.
 	Form Form
+	// Own marks the proxy's own credentials, which the gateways' calls have.
+	// Such a call has no connection to go back to, so it is never declined.
+	Own bool
 }
 
 // A Form is a way to give credentials.

@@ -17,7 +17,7 @@ func Split(whole *Call, decide func(parts []*Call)) {
 	}
 	parts := make([]*Call, len(whole.Charges))
 	for i, charge := range whole.Charges {
-		charge.Shadow = false // the whole call applies that
+		charge.Shadow, charge.Quota = false, false // the whole call applies those
 		parts[i] = &Call{Charges: []Charge{charge}, Options: whole.Options}
 		parts[i].Peek = true
 	}

@@ -23,7 +23,7 @@ type section struct {
 }
 
 var (
-	topSection        = section{"a rule file", "at the top of the file", []string{"domain", "descriptors", "name"}}
+	topSection        = section{"a rule file", "at the top of the file", []string{"domain", "descriptors", "sources", "name"}}
 	descriptorSection = section{"a descriptor", "in a descriptor, level with its key", []string{
 		"key", "value", "cidr", "rate_limit", "rate_limits", "descriptors", "shadow_mode", "share_threshold",
 		"detailed_metric", "value_to_metric", "quota_mode", "metadata",
@@ -57,10 +57,14 @@ func (l *loader) resolve(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		n = n.Alias
 	}
-	if l.expanded += nodeBytes + len(n.Value); l.expanded > maxExpandedBytes {
+	l.count(line, nodeBytes+len(n.Value))
+	return n
+}
+
+func (l *loader) count(line, bytes int) {
+	if l.expanded += bytes; l.expanded > maxExpandedBytes {
 		l.stop(line, fmt.Sprintf("the rules expand to over %d MiB", maxExpandedBytes>>20), "use fewer aliases of aliases")
 	}
-	return n
 }
 
 // fields reads a resolved mapping by lower-case name, or returns nil if n is no mapping.

@@ -41,6 +41,7 @@ func (s snapshot) equal(other snapshot) bool {
 // A walk gathers a snapshot.
 type walk struct {
 	snapshot
+	anyName bool
 	visited map[string]bool // by real path, so that links can neither repeat a file nor loop
 	met     int             // rule files, readable or not
 	others  []string        // files in folders that are not named as rule files are
@@ -48,8 +49,8 @@ type walk struct {
 	bytes   int
 }
 
-func readFiles(paths ...string) snapshot {
-	w := walk{visited: map[string]bool{}}
+func (o Options) readFiles(paths ...string) snapshot {
+	w := walk{anyName: o.AnyName, visited: map[string]bool{}}
 	for _, path := range paths {
 		before := len(w.errors.found) + w.met
 		w.visit(path)
@@ -127,12 +128,17 @@ func (w *walk) folder(path string) {
 			continue
 		}
 		child := filepath.Join(path, entry.Name())
-		if ext := strings.ToLower(filepath.Ext(child)); ext == ".yaml" || ext == ".yml" || isFolder(child) {
+		if w.anyName || isYAML(child) || isFolder(child) {
 			w.visit(child)
 		} else {
 			w.others = append(w.others, child)
 		}
 	}
+}
+
+func isYAML(path string) bool {
+	ext := strings.ToLower(filepath.Ext(path))
+	return ext == ".yaml" || ext == ".yml"
 }
 
 func isFolder(path string) bool {

@@ -5,6 +5,7 @@ package rules
 //	cl:ALGORITHM:DOMAIN:NAME=VALUE:NAME~PATTERN...[:LIMIT]
 //
 // LIMIT is the name of an entry of rate_limits. It has no = or ~, and every part before it has one.
+// A request's own limit has ~UNIT in that place, unless it shares the rule's counter.
 // The algorithm is in the key because a store refuses state that another algorithm wrote.
 
 func keyPrefix(algorithm, domain string) string {
@@ -21,16 +22,16 @@ func (r *Rule) key(entries []Entry) string {
 			key = appendEscaped(append(key, '~'), r.path[i].value)
 		case r.rewrites && r.path[i].network.IsValid():
 			// An address has one counter, however it is spelled.
-			address, _ := parseAddress(e.Value)
-			key = appendEscaped(append(key, '='), address.AppendTo(make([]byte, 0, maxAddressBytes)))
+			if address, ok := parseAddress(e.Value); ok {
+				key = appendEscaped(append(key, '='), address.AppendTo(make([]byte, 0, maxAddressBytes)))
+				break
+			}
+			fallthrough
 		default:
 			key = appendEscaped(append(key, '='), e.Value)
 		}
 	}
-	if r.listed {
-		key = appendEscaped(append(key, ':'), r.name)
-	}
-	return string(key)
+	return string(append(key, r.keySuffix...))
 }
 
 // appendEscaped percent-encodes the format's own punctuation, the braces that would

@@ -72,7 +72,7 @@ func (r *Rule) detail(entries []Entry) string {
 		label = appendLabel(label, n.key, value)
 	}
 	if r.listed {
-		label = append(append(label, ':'), r.name...)
+		label = append(append(label, ':'), r.Name...)
 	}
 	if len(label) > maxLabelBytes || !utf8.Valid(label) || bytes.ContainsFunc(label, unicode.IsControl) {
 		return ""

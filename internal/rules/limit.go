@@ -13,13 +13,6 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
 )
 
-const day = 24 * time.Hour
-
-var units = map[string]time.Duration{
-	"second": time.Second, "minute": time.Minute, "hour": time.Hour,
-	"day": day, "week": 7 * day, "month": 30 * day, "year": 365 * day,
-}
-
 // maxListed is the most entries in rate_limits, which bounds the keys of one call.
 const maxListed = 8
 
@@ -55,10 +48,11 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 	if fields == nil {
 		return
 	}
-	r.name, _ = l.text(fields["name"])
-	r.replaces = l.replaces(fields["replaces"], r.name)
-	r.unlimited = l.flag(fields["unlimited"])
-	if r.unlimited {
+	r.written = l.here(line)
+	r.Name, _ = l.text(fields["name"])
+	r.replaces = l.replaces(fields["replaces"], r.Name)
+	r.Unlimited = l.flag(fields["unlimited"])
+	if r.Unlimited {
 		l.checkUnlimited(fields)
 		return
 	}
@@ -79,20 +73,34 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 		}
 	}
 	length := l.unitOrPeriod(fields, line)
+	if l.CalendarMonths && !fields["algorithm"].present() && l.isMonth(length) {
+		r.Algorithm = calendar.Algorithm.Name
+	}
 	if r.Algorithm == calendar.Algorithm.Name {
-		r.limit = calendar.NewLimit(r.Count, l.schedule(length, fields))
+		schedule := l.schedule(length, fields)
+		r.limit, r.Unit = calendar.NewLimit(r.Count, schedule), calendarUnitOf(schedule)
+		r.zoned = fields["zone"].present() || fields["since"].present()
 		return
 	}
 	l.refuseCalendarFields(fields)
 	r.Period = l.period(length)
+	r.Unit = unitOf(r.Period)
 	if l.failures == before {
 		l.build(r, fields)
 	}
 }
 
+func (l *loader) isMonth(length field) bool {
+	word, _ := l.word(length)
+	return length.name == "unit" && word == "month"
+}
+
 func (l *loader) chargesAlways(f field) bool {
+	if !f.present() {
+		return l.ChargeAlways
+	}
 	word, ok := l.word(f)
-	if ok && f.present() && word != "allowed" && word != "always" {
+	if ok && word != "allowed" && word != "always" {
 		l.fail(f.line, "unknown charge "+quote(word), "use allowed or always")
 	}
 	return word == "always"

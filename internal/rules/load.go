@@ -22,6 +22,21 @@ const (
 type Options struct {
 	// MergeDomains lets one domain span several files or documents.
 	MergeDomains bool
+	// ForGateway says that quota_mode and metadata will be used, and need no warning.
+	ForGateway bool
+
+	// The rest follow the settings of Envoy's service.
+
+	// AnyName reads every file in a folder, and not only those named as YAML.
+	AnyName bool
+	// ChargeAlways makes "charge: always" the default.
+	ChargeAlways bool
+	// AllQuotas gives every rule quota_mode.
+	AllQuotas bool
+	// CalendarMonths makes a plain "unit: month" a calendar month in UTC.
+	CalendarMonths bool
+	// KeyPrefix starts every key.
+	KeyPrefix string
 }
 
 // Load is Options.Load with the default options.
@@ -34,7 +49,7 @@ func (o Options) Load(paths ...string) (*Set, []Problem, error) {
 	if len(paths) == 0 {
 		return nil, nil, errors.New("no rules to load: name a file or a folder")
 	}
-	return readFiles(paths...).compile(o, newLabelBook())
+	return o.readFiles(paths...).compile(o, newLabelBook())
 }
 
 // A loader builds a Set. It carries on past an error, to report them all at once.
@@ -65,7 +80,7 @@ type mention struct {
 
 func (s snapshot) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	l := loader{
-		set:      &Set{domains: map[string]*node{}, labels: labels},
+		set:      &Set{options: o, domains: map[string]*domainRoot{}, labels: labels},
 		errors:   problemList{slices.Clone(s.errors.found), s.errors.overflow},
 		defined:  map[string]origin{},
 		replaced: map[mention]bool{},
@@ -79,6 +94,7 @@ func (s snapshot) compile(o Options, labels *labelBook) (*Set, []Problem, error)
 	// After a failure, this would mistake rules that failed for rules that are absent.
 	if l.failures == 0 {
 		l.checkReplaced()
+		l.bindSources()
 	}
 	warnings := slices.Concat(s.skipped.sorted(), l.warnings.sorted())
 	if err := l.errors.err(); err != nil {
@@ -134,23 +150,25 @@ func (l *loader) document(n *yaml.Node) {
 		return
 	}
 	l.documents++
-	root := &node{}
+	root := &domainRoot{sources: map[string]source{}}
 	var ok bool
 	if l.domain, ok = l.required(fields, "domain", n.Line); ok {
 		root = l.define(root, fields["domain"].line)
 	}
 	l.keyPrefixes = map[string]string{}
 	for _, a := range catalog.All {
-		l.keyPrefixes[a.Name] = keyPrefix(a.Name, l.domain)
+		l.keyPrefixes[a.Name] = l.KeyPrefix + keyPrefix(a.Name, l.domain)
 	}
-	l.children(root, fields["descriptors"], nil, "")
-	if l.failures == 0 && len(root.children) == 0 {
+	l.sources(root, fields["sources"])
+	l.children(&root.node, fields["descriptors"], nil, "")
+	onlySources := l.MergeDomains && fields["sources"].present()
+	if l.failures == 0 && len(root.children) == 0 && !onlySources {
 		l.warn(n.Line, "domain "+quote(l.domain)+" has no descriptors, so it allows everything", "add some, or remove the domain")
 	}
 }
 
 // define returns the domain's root, which is the given one unless the domain is merged.
-func (l *loader) define(root *node, line int) *node {
+func (l *loader) define(root *domainRoot, line int) *domainRoot {
 	place, taken := l.defined[l.domain]
 	if taken && l.MergeDomains {
 		return l.set.domains[l.domain]
@@ -163,14 +181,14 @@ func (l *loader) define(root *node, line int) *node {
 		l.stop(line, fmt.Sprintf("domain is over %d bytes", maxDomainBytes), "shorten it")
 	}
 	l.defined[l.domain] = l.here(line)
-	l.set.domains[l.domain] = root
+	root.name, l.set.domains[l.domain] = l.domain, root
 	return root
 }
 
 func (l *loader) checkReplaced() {
 	named := map[ruleName]bool{}
 	for _, r := range l.set.rules {
-		named[ruleName{r.Domain, r.name}] = true
+		named[ruleName{r.Domain, r.Name}] = true
 	}
 	for _, m := range slices.SortedFunc(maps.Keys(l.replaced), func(a, b mention) int {
 		return cmp.Or(cmp.Compare(a.document, b.document), cmp.Compare(a.line, b.line), cmp.Compare(a.name, b.name))
@@ -257,14 +275,9 @@ func hasLimit(f field) bool {
 
 // rule reads the fields that decide what the descriptor n does.
 func (l *loader) rule(n *node, fields map[string]field, path []*node, label string) {
-	if f := fields["quota_mode"]; l.flag(f) {
-		l.warn(f.line, "quota_mode has no effect, so this limit denies on its own", "remove it")
-	}
-	if f := fields["metadata"]; f.present() {
-		if f.value.Kind != yaml.MappingNode && !isNull(f.value) {
-			l.fail(f.line, "metadata must be a mapping", "remove it")
-		}
-		l.warn(f.line, "metadata has no effect", "remove it, or make it a comment")
+	quota, metadata := l.flag(fields["quota_mode"]), l.metadata(fields["metadata"])
+	if quota && !l.ForGateway {
+		l.warn(fields["quota_mode"].line, "quota_mode has no effect on CL.CHECK, where this limit denies on its own", "remove it, unless a gateway calls these rules")
 	}
 	single, list := fields["rate_limit"], fields["rate_limits"]
 	switch {
@@ -284,9 +297,11 @@ func (l *loader) rule(n *node, fields map[string]field, path []*node, label stri
 	for r := &n.rule; r != nil; r = r.next {
 		r.Domain, r.Label, r.path, r.labels = l.domain, label, path, l.set.labels
 		if r.listed {
-			r.Label = boundLabel(label + ":" + r.name)
+			r.Label = boundLabel(label + ":" + r.Name)
+			r.keySuffix = string(appendEscaped([]byte(":"), r.Name))
 		}
 		r.keyPrefix = l.keyPrefixes[r.Algorithm]
+		r.Quota, r.Metadata = quota || l.AllQuotas, metadata
 		r.rewrites = slices.ContainsFunc(path, func(n *node) bool { return n.shared || n.network.IsValid() })
 		r.Shadow, r.detailed = r.Shadow || shadow, detailed
 		r.valued = r.detailed || slices.ContainsFunc(path, func(n *node) bool { return n.valueToMetric })

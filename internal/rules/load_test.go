@@ -380,7 +380,7 @@ func TestReadingStopsAtTheTotalSize(t *testing.T) {
 		write(t, path, "")
 		must(t, os.Truncate(path, maxFileBytes))
 	}
-	got := readFiles(dir)
+	got := Options{}.readFiles(dir)
 	if err := got.errors.err(); len(got.files) != 4 || err == nil || !strings.Contains(err.Error(), "over 16 MiB in all") {
 		t.Errorf("%d files, error %v", len(got.files), err)
 	}
@@ -400,7 +400,7 @@ func FuzzFilesLoadOrExplain(f *testing.F) {
 		set, _, err := compileText(text)
 		if err == nil {
 			for _, r := range set.rules {
-				if !r.unlimited && (r.Period < time.Millisecond || r.Count < 0) {
+				if !r.Unlimited && (r.Period < time.Millisecond || r.Count < 0) {
 					t.Errorf("loaded %+v", r)
 				}
 			}

@@ -26,10 +26,10 @@ func (x *networkIndex) add(n *node) (twin *node) {
 	return nil
 }
 
-// longest returns the descriptor with the longest prefix that holds the address, or nil.
-func (x *networkIndex) longest(address netip.Addr) *node {
+// longest returns the descriptor with the longest prefix of up to some bits that holds the address, or nil.
+func (x *networkIndex) longest(address netip.Addr, bits int) *node {
 	for _, length := range slices.Backward(x.lengths) {
-		if length > address.BitLen() {
+		if length > bits {
 			continue
 		}
 		if n := x.byPrefix[netip.PrefixFrom(address, length).Masked()]; n != nil {
@@ -42,6 +42,9 @@ func (x *networkIndex) longest(address netip.Addr) *node {
 // pickAddress chooses for a value that is an address, where some sibling has a cidr.
 func (c *choice) pickAddress(value string) *node {
 	address, ok := parseAddress(value)
+	if !ok && c.part.Kind == Client {
+		return c.pickPrefix(value)
+	}
 	if !ok {
 		return nil
 	}
@@ -49,7 +52,16 @@ func (c *choice) pickAddress(value string) *node {
 	if n := c.exact[string(address.AppendTo(make([]byte, 0, maxAddressBytes)))]; n != nil {
 		return n
 	}
-	return c.networks.longest(address)
+	return c.networks.longest(address, address.BitLen())
+}
+
+// pickPrefix chooses for an IPv6 client, which is a prefix.
+func (c *choice) pickPrefix(value string) *node {
+	prefix, err := netip.ParsePrefix(value)
+	if err != nil {
+		return nil
+	}
+	return c.networks.longest(prefix.Addr(), prefix.Bits())
 }
 
 // parseAddress reads IPv4 in IPv6 as IPv4, which is how a dual-stack server reports such clients.

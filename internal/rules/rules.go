@@ -3,7 +3,10 @@
 package rules
 
 import (
+	"encoding/json"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
@@ -18,29 +21,38 @@ type Entry struct{ Name, Value string }
 type Rule struct {
 	// What Match reads comes first, to share a cache line: in a large Set, misses are most of its cost.
 	keyPrefix string
+	keySuffix string
 	limit     algorithm.Limit
 	replaces  []string
 	next      *Rule // in the descriptor's rate_limits
 	listed    bool  // it is an entry of rate_limits
 	forced    bool  // charge: always
-	unlimited bool
+	Unlimited bool
 	rewrites  bool // some descriptor on the path has share_threshold or cidr, so the key has other values than the request
 	valued    bool // some value of the request goes in the label
 	detailed  bool // every value does
 
-	Shadow    bool   // count and report, but allow
+	Shadow    bool // count and report, but allow
+	Quota     bool // quota_mode
+	Name      string
 	Label     string // names the rule in metrics; taken from the file alone
 	Domain    string
 	Count     int64         // requests per Period; 0 denies for good
 	Burst     int64         // the whole capacity: Count, unless a gcra rule sets it
 	Period    time.Duration // 0 for calendar
-	Algorithm string        // its name in package catalog
+	Unit      Unit
+	Algorithm string // its name in package catalog
+	Metadata  json.RawMessage
 
 	onOutage *policy.Mode
 	labels   *labelBook
-	name     string
+	zoned    bool // it has a zone or a since
+	written  origin
 	path     []*node // the descriptors that lead here, outermost first
 }
+
+// Place is the rule's file and line.
+func (r *Rule) Place() string { return r.written.String() }
 
 // OutageMode implements policy.Rule.
 func (r *Rule) OutageMode() (mode policy.Mode, set bool) {
@@ -52,11 +64,31 @@ func (r *Rule) OutageMode() (mode policy.Mode, set bool) {
 
 // A Set holds the rules of one load. It is safe for concurrent use. A nil Set has no rules.
 type Set struct {
-	domains map[string]*node
+	options Options
+	domains map[string]*domainRoot
 	rules   []*Rule
 	labels  *labelBook
 
 	answersInOutage bool
+}
+
+// A domainRoot is the top of one domain's descriptors.
+type domainRoot struct {
+	node
+	name    string
+	sources map[string]source // by key
+}
+
+// UnknownDomain is Call.Unmatched for a domain that the rules lack. Its own name
+// is the caller's text, and there would be no bound on such labels.
+const UnknownDomain = "(unknown)"
+
+// root returns nil for an unknown domain.
+func (s *Set) root(domain string) *domainRoot {
+	if s == nil {
+		return nil
+	}
+	return s.domains[domain]
 }
 
 // A node is a descriptor in a file, or the root of a domain.
@@ -64,6 +96,8 @@ type node struct {
 	hasRule            bool
 	rule               Rule
 	children           map[string]*choice // by key
+	choices            []*choice          // the same, in the order of the files
+	position           int                // among the siblings with its key
 	key, value         string             // the value of a cidr is its text
 	network            netip.Prefix
 	mentioned, defined origin // the last document to have it, and the one that says what it does
@@ -77,6 +111,10 @@ type choice struct {
 	networks  *networkIndex
 	wildcards *wildcardIndex
 	bare      *node
+
+	key  string
+	part Part    // where sources say that the key is found
+	all  []*node // in the order of the files
 }
 
 // Len returns the number of rules, unlimited ones included.
@@ -95,6 +133,12 @@ func (s *Set) Domains() int {
 	return len(s.domains)
 }
 
+// DomainNames returns the domains in alphabetical order.
+func (s *Set) DomainNames() []string { return slices.Sorted(maps.Keys(s.domains)) }
+
+// Rules returns every rule, in the order of the files.
+func (s *Set) Rules() []*Rule { return slices.Clone(s.rules) }
+
 // AnswersInOutage reports whether some rule's on_outage gives an answer, and not an error.
 func (s *Set) AnswersInOutage() bool { return s != nil && s.answersInOutage }
 
@@ -103,15 +147,39 @@ func (s *Set) AnswersInOutage() bool { return s != nil && s.answersInOutage }
 // or replaced. costs has each descriptor's, negative for a refund. Descriptors that come
 // to one key are charged once, at the highest of their costs. It keeps none of its arguments.
 func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs []int64) {
-	if s == nil || s.domains[domain] == nil {
+	root := s.root(domain)
+	if root == nil {
+		c.Unmatched = UnknownDomain
 		return
 	}
-	root := s.domains[domain]
+	c.Unmatched = root.name
 	found := make([]*Rule, 0, 16)
-	var replaced map[string]bool
 	for _, entries := range descriptors {
-		first := root.find(entries)
-		found = append(found, first)
+		n := root.find(entries)
+		if n.isRule() {
+			c.Unmatched = ""
+		}
+		found = append(found, n.firstRule())
+	}
+	replaced := replacedBy(found)
+	for i, first := range found {
+		for rule := first; rule != nil; rule = rule.next {
+			if rule.Unlimited || replaced[rule.Name] {
+				continue
+			}
+			key := rule.key(descriptors[i])
+			if earlier := c.Find(key); earlier != nil {
+				earlier.SetSignedCost(max(earlier.SignedCost(), costs[i]))
+			} else {
+				rule.add(c, key, descriptors[i], i, costs[i])
+			}
+		}
+	}
+}
+
+// replacedBy returns the names that some descriptors' rules replace.
+func replacedBy(found []*Rule) (replaced map[string]bool) {
+	for _, first := range found {
 		for rule := first; rule != nil; rule = rule.next {
 			for _, name := range rule.replaces {
 				if replaced == nil {
@@ -121,35 +189,35 @@ func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs 
 			}
 		}
 	}
-	for i, first := range found {
-		for rule := first; rule != nil; rule = rule.next {
-			if !rule.unlimited && !replaced[rule.name] {
-				rule.charge(c, descriptors[i], i, costs[i])
-			}
-		}
-	}
+	return replaced
 }
 
-func (r *Rule) charge(c *engine.Call, entries []Entry, position int, cost int64) {
-	key := r.key(entries)
-	if earlier := c.Find(key); earlier != nil {
-		earlier.SetSignedCost(max(earlier.SignedCost(), cost))
-		return
-	}
+// add adds the rule's charge for the descriptor at a position.
+func (r *Rule) add(c *engine.Call, key string, entries []Entry, position int, cost int64) *engine.Charge {
 	charge := c.Add(key, r.limit, 0)
 	charge.SetSignedCost(cost)
 	charge.Shadow, charge.Force = r.Shadow, r.forced
 	charge.Origin = engine.Origin{Rule: r, Detail: r.detail(entries), Position: position}
+	return charge
 }
 
 // find follows one entry at each level, and never goes back to try another branch.
-func (n *node) find(entries []Entry) *Rule {
+// It returns nil where there is no way on.
+func (n *node) find(entries []Entry) *node {
 	for _, e := range entries {
 		if n = n.children[e.Name].pick(e.Value); n == nil {
 			return nil
 		}
 	}
-	if !n.hasRule {
+	return n
+}
+
+// isRule reports whether n has a limit, or exempts from one by having nothing nested in it.
+func (n *node) isRule() bool { return n != nil && (n.hasRule || n.defined.document > 0) }
+
+// firstRule returns nil if n is nil or has no limit.
+func (n *node) firstRule() *Rule {
+	if n == nil || !n.hasRule {
 		return nil
 	}
 	return &n.rule
@@ -180,9 +248,16 @@ func (n *node) adopt(child *node) (twin *node) {
 	}
 	c := n.children[child.key]
 	if c == nil {
-		c = &choice{}
-		n.children[child.key] = c
+		c = &choice{key: child.key}
+		n.children[child.key], n.choices = c, append(n.choices, c)
 	}
+	if twin = c.index(child); twin == nil {
+		child.position, c.all = len(c.all), append(c.all, child)
+	}
+	return twin
+}
+
+func (c *choice) index(child *node) (twin *node) {
 	if child.network.IsValid() {
 		if c.networks == nil {
 			c.networks = &networkIndex{byPrefix: map[netip.Prefix]*node{}}

@@ -39,7 +39,7 @@ func (o Options) Open(path string, log *slog.Logger, reloaded func(ok bool)) (*S
 		reloaded = func(bool) {}
 	}
 	s := &Source{path: path, options: o, log: log, reloaded: reloaded}
-	if _, err := s.load(readFiles(path), newLabelBook()); err != nil {
+	if _, err := s.load(o.readFiles(path), newLabelBook()); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -57,7 +57,7 @@ func (s *Source) Set() *Set {
 func (s *Source) Reload() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reload(readFiles(s.path))
+	s.reload(s.options.readFiles(s.path))
 }
 
 // Watch reloads once for each change to the files, when they have stopped changing.
@@ -85,7 +85,7 @@ type change struct {
 func (s *Source) poll(pending change) change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := readFiles(s.path)
+	now := s.options.readFiles(s.path)
 	switch {
 	case now.equal(s.tried):
 		return change{}

@@ -56,6 +56,9 @@ func ParseDate(text string) (date time.Time, ok bool) {
 	return date, err == nil
 }
 
+// Length is a period's, in days or else in months.
+func (s *Schedule) Length() (days, months int) { return s.days, s.months }
+
 // longest bounds a period's milliseconds, with a day to spare for changes of the clocks.
 func (s *Schedule) longest() int64 { return int64(s.days+31*s.months+1) * secondsPerDay * 1000 }
 

@@ -172,7 +172,7 @@ func appendLimits(dst []byte, c *engine.Call) []byte {
 		l := &charge.Limit
 		first, second, third := settings(c, l)
 		dst = appendDoubles(dst, charge.SignedCost(), l.Capacity, first, second, third)
-		dst = append(dst, byte(script.Position(l.Algorithm)), flag(charge.Shadow), flag(charge.Force))
+		dst = append(dst, byte(script.Position(l.Algorithm)), flag(charge.Shadow), flag(charge.Quota), flag(charge.Force))
 	}
 	return dst
 }

@@ -30,7 +30,13 @@ const lengthBits = 26
 func windowForm(c *engine.Call) *form {
 	charge := &c.Charges[0]
 	l := &charge.Limit
-	if len(c.Charges) > 1 || !c.Plain() || c.Peek || charge.Cost < 1 || charge.Cost > l.Capacity {
+	// Shadow and Quota make no difference to how a lone limit counts.
+	switch {
+	case len(c.Charges) > 1, c.Peek, c.Strict, c.Replay:
+		return nil
+	case charge.Cost < 1, charge.Cost > l.Capacity:
+		return nil
+	case charge.Force && l.Algorithm != fixed.Algorithm:
 		return nil
 	}
 	if l.Algorithm == sliding.Algorithm && l.Capacity >= algorithm.MaxInteger/l.Period {
@@ -44,8 +50,8 @@ func windowForm(c *engine.Call) *form {
 
 func addWindow(steps []step, c *engine.Call) []step {
 	charge := &c.Charges[0]
-	slides := flag(charge.Limit.Algorithm == sliding.Algorithm)
-	return addStep(steps, [4]int64{charge.Cost, charge.Limit.Capacity, charge.Limit.Period, int64(slides)})
+	kind := flag(charge.Limit.Algorithm == sliding.Algorithm) + 2*flag(charge.Force) // see windows.lua
+	return addStep(steps, [4]int64{charge.Cost, charge.Limit.Capacity, charge.Limit.Period, int64(kind)})
 }
 
 func addCalendar(steps []step, c *engine.Call) []step {
@@ -76,7 +82,7 @@ func settleWindows(e *Eval, ch chain, line keyLine, now int64) {
 		charge.Verdict, next, _ = charge.Limit.Algorithm.Count(window, charge.Limit, c.Request(0, now))
 		charge.Verdict.Remaining = max(0, charge.Verdict.Remaining)
 		switch {
-		case charge.Verdict.Denied:
+		case charge.Verdict.Denied && !charge.Force:
 		case writeErr != nil:
 			c.Err = writeErr
 		default:

@@ -33,6 +33,18 @@ func (u *Upstream) Decide(r *engine.Request) {
 		}
 		calls = calls[n:]
 	}
+	if r.Identity.Own {
+		for _, c := range r.Calls {
+			failIfDeclined(c)
+		}
+	}
+}
+
+// failIfDeclined is for a call that cannot go in place.
+func failIfDeclined(c *engine.Call) {
+	if noLane, ok := errors.AsType[*NoLane](c.Err); ok {
+		c.Err = noLane.Cause
+	}
 }
 
 // Scattered reports whether a call's keys cannot be in one script call.
@@ -99,9 +111,7 @@ func (d *dispatcher) split(whole *engine.Call) {
 			parts = parts[n:]
 		}
 	})
-	if noLane, ok := errors.AsType[*NoLane](whole.Err); ok {
-		whole.Err = noLane.Cause // it cannot go in place: other parts may have been charged
-	}
+	failIfDeclined(whole) // other parts may have been charged
 }
 
 // follow decides calls that make one job, wherever Redis sends them.
@@ -198,7 +208,8 @@ func (d *dispatcher) submit(p *parcel) error {
 	if err != nil {
 		return err
 	}
-	if !d.up.slotted.Load() && l.tooSlowToConnect() {
+	mayGoInPlace := !d.identity.Own && !d.up.slotted.Load()
+	if mayGoInPlace && l.tooSlowToConnect() {
 		l.users.Add(-1)
 		return errSlowLane
 	}

@@ -1,12 +1,14 @@
 package upstream
 
 import (
+	"time"
+
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/secret"
 )
 
-// ownCredentials are for housekeeping, and are never lent. A password in a file
-// is read each time, since a token there may have been renewed.
+// ownCredentials are for housekeeping, and are never lent to a Redis client. A
+// password in a file is read each time, since a token there may have been renewed.
 func (u *Upstream) ownCredentials() engine.Credentials {
 	if u.passwordFile == "" {
 		return u.address.own
@@ -18,4 +20,18 @@ func (u *Upstream) ownCredentials() engine.Credentials {
 		u.warnOnce(&u.warnedPassword, "cannot read --upstream-password-file, so its last password stays in use", "cause", err)
 	}
 	return credentials(u.address.user, *u.lastPassword.Load())
+}
+
+// Identity is for the doors whose callers have none of their own. It reads a
+// password file at most once a second.
+func (u *Upstream) Identity() engine.Identity {
+	own := u.address.own
+	if u.passwordFile != "" {
+		if now := time.Now().Unix(); u.passwordRead.Swap(now) != now {
+			u.ownCredentials()
+		}
+		own = credentials(u.address.user, *u.lastPassword.Load())
+	}
+	own.Own = true
+	return engine.Identity{Credentials: own}
 }

@@ -95,6 +95,9 @@ func (r *Record) Refuse(c engine.Credentials) {
 
 // Vouches reports whether a client with c may be served while Redis is away.
 func (r *Record) Vouches(c engine.Credentials) bool {
+	if c.Own {
+		return true
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !c.Given {

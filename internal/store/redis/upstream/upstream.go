@@ -49,6 +49,7 @@ type Upstream struct {
 
 	passwordFile string
 	lastPassword atomic.Pointer[string]
+	passwordRead atomic.Int64 // in which second, for Identity
 	knowledge    *knowledge
 	shortcuts    batch.Shortcuts
 	batchByNode  bool

@@ -7,7 +7,7 @@
 --                    current key has another
 --          times     how often to try it
 --          cost, capacity, period
---          slides    1 for sliding, and 0 for fixed
+--          kind      0 for fixed, 1 for sliding, and 2 for fixed with FORCE
 -- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its
 --        value before the call (0 for none), followed by the error if the write
 --        failed; or "-" and the error, if any, for an unusable key.
@@ -18,7 +18,9 @@ local callerTime, steps = ARGV[1], ARGV[2]
 local command, format, match, floor = redis.pcall, string.format, string.match, math.floor
 --#include clock
 --#include read_keys
-local position, last, times, cost, capacity, period, slides = 1, 0
+local position, last, times, cost, capacity, period, kind = 1, 0
+local slides, forced
+local maxInteger = 9007199254740991
 -- These are the same for all keys of a step, and formatting is dear.
 local pattern, periodText, thisWindow, windowText, thisLife
 
@@ -27,7 +29,8 @@ local function lifeIn(window)
 end
 
 local function nextStep()
-  last, times, cost, capacity, period, slides, position = struct.unpack('<dddddd', steps, position)
+  last, times, cost, capacity, period, kind, position = struct.unpack('<dddddd', steps, position)
+  slides, forced = kind % 2, kind == 2
   pattern = slides == 1 and '^s:(%d+):(%d+):(%d+):(%d+)$' or '^f:(%d+):(%d+):(%d+)$'
   thisWindow = floor(nowMs / period)
   periodText, windowText, thisLife = format('%d', period), format('%d', thisWindow), lifeIn(thisWindow)
@@ -58,10 +61,13 @@ local function advance(value)
     local weighed = previous * (window > thisWindow and period or (window + 1) * period - nowMs)
     room = room - (weighed - weighed % period) / period
   end
-  if room < cost then
+  if forced then
+    current = math.min(current + times * cost, maxInteger)
+  elseif room < cost then
     return false
+  else
+    current = current + (times * cost <= room and times * cost or room - room % cost)
   end
-  current = current + (times * cost <= room and times * cost or room - room % cost)
   local life = window == thisWindow and thisLife or lifeIn(window)
   if slides == 1 then
     return format('s:%s:%s:%d:%s', periodText, text, current, previous), life

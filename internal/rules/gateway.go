@@ -1,0 +1,104 @@
+package rules
+
+import (
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
+	"github.com/cellproxy/cellproxy/internal/algorithm/fixed"
+	"github.com/cellproxy/cellproxy/internal/engine"
+)
+
+// MaxDescriptors is the most in one request from a gateway.
+const MaxDescriptors = 256
+
+// A Descriptor is one of a gateway's request.
+type Descriptor struct {
+	Entries []Entry
+	// Cost is negative for a refund.
+	Cost int64
+	// Override, if set, takes the place of the rules.
+	Override *Override
+}
+
+// An Override is a limit that a request brings with it.
+type Override struct {
+	Count int64
+	// Unit is one that rule files take, such as "minute".
+	Unit string
+}
+
+// A Match is what one descriptor met.
+type Match struct {
+	Unlimited bool
+	// Charges are positions in the call.
+	Charges []int
+}
+
+// ApplyEach is Apply on a gateway's terms. It honours quota_mode and overrides, adds
+// up the costs of descriptors that come to one key, and says what each met.
+func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor) []Match {
+	matches := make([]Match, len(descriptors))
+	root := s.root(domain)
+	if root == nil {
+		c.Unmatched = UnknownDomain
+		return matches
+	}
+	c.Unmatched = root.name
+	found := make([]*Rule, 0, 16)
+	for _, d := range descriptors {
+		n := root.find(d.Entries)
+		rule := n.firstRule()
+		if d.Override != nil {
+			rule = s.override(root, *d.Override, rule)
+		}
+		if rule != nil || n.isRule() {
+			c.Unmatched = ""
+		}
+		found = append(found, rule)
+	}
+
+	replaced, positions := replacedBy(found), map[string]int{}
+	for i, first := range found {
+		d := &descriptors[i]
+		for rule := first; rule != nil; rule = rule.next {
+			matches[i].Unlimited = matches[i].Unlimited || rule.Unlimited
+			if rule.Unlimited || replaced[rule.Name] {
+				continue
+			}
+			key := rule.key(d.Entries)
+			at, taken := positions[key]
+			if taken {
+				sum := c.Charges[at].SignedCost() + d.Cost
+				c.Charges[at].SetSignedCost(min(max(sum, -algorithm.MaxInteger), algorithm.MaxInteger))
+			} else {
+				at, positions[key] = len(c.Charges), len(c.Charges)
+				rule.add(c, key, d.Entries, i, d.Cost).Quota = rule.Quota
+			}
+			matches[i].Charges = append(matches[i].Charges, at)
+		}
+	}
+	return matches
+}
+
+// override makes a rule for one request. usual is the rule that it stands in for, or nil.
+func (s *Set) override(root *domainRoot, o Override, usual *Rule) *Rule {
+	r := &Rule{
+		Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, Period: units[o.Unit], Unit: Unit{o.Unit, 1},
+		Algorithm: fixed.Algorithm.Name, forced: s.options.ChargeAlways, Quota: s.options.AllQuotas,
+	}
+	if o.Unit == "month" && s.options.CalendarMonths {
+		months, _ := calendar.ParsePeriod("1mo")
+		r.Algorithm, r.Period, r.limit = calendar.Algorithm.Name, 0, calendar.NewLimit(o.Count, months)
+	} else {
+		r.limit, _ = algorithm.NewLimit(fixed.Algorithm, o.Count, o.Count, r.Period.Milliseconds()) // fixed has no bounds
+	}
+	r.keyPrefix = s.options.KeyPrefix + keyPrefix(r.Algorithm, root.name)
+	// A key holds one window, so only limits with the same windows can share it.
+	if usual == nil || !usual.hasWindowsOf(r) {
+		r.keySuffix = ":~" + o.Unit
+	}
+	return r
+}
+
+func (r *Rule) hasWindowsOf(override *Rule) bool {
+	return r.Algorithm == override.Algorithm && r.Unit == override.Unit && !r.zoned
+}
