@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [clients, cellmodule]
+  build-tags: [clients, cellmodule, envoyservice]
 
 linters:
   default: standard

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -55,6 +56,18 @@ type Config struct {
 	// MergeDomains lets one domain of the rules span several files.
 	MergeDomains bool
 
+	// GRPC is where to serve Envoy's rate limit service, and HTTP is where to serve
+	// /json and /auth. Each is like Listen, needs Rules, and is off if empty.
+	GRPC, HTTP string
+	// Token is what gateways on other hosts must present.
+	Token string
+	// TrustedProxies are the peers whose X-Forwarded-* headers /auth believes: loopback by default.
+	TrustedProxies []netip.Prefix
+	// ResponseHeaders and DynamicMetadata add those to the answers of Envoy's service.
+	ResponseHeaders, DynamicMetadata bool
+	// DrainDelay is how long Shutdown serves gateways on, after their health checks have started to fail.
+	DrainDelay time.Duration
+
 	// MaxKeys caps the embedded store, or the state of the local outage policy:
 	// 16 million by default.
 	MaxKeys int
@@ -71,9 +84,10 @@ type Config struct {
 // maxBufferedEach caps the replies that wait for one client.
 const maxBufferedEach = 64 << 20
 
+func (c *Config) hasGateways() bool { return c.GRPC != "" || c.HTTP != "" }
+
 // complete fills in the defaults.
 func (c *Config) complete() (policy.Mode, error) {
-	c.Listen = cmp.Or(c.Listen, "127.0.0.1:6380")
 	c.Timeout = cmp.Or(c.Timeout, time.Second)
 	c.MaxKeys = cmp.Or(c.MaxKeys, keyspace.DefaultMaxKeys)
 	c.MaxClients = cmp.Or(c.MaxClients, 20_000)
@@ -89,6 +103,10 @@ func (c *Config) complete() (policy.Mode, error) {
 		return 0, errors.New("the timeout and the sync interval must not be negative")
 	case c.MaxKeys < 0 || c.MaxClients < 0 || c.MaxBuffered < 0:
 		return 0, errors.New("the caps on keys, clients and buffered replies must not be negative")
+	case c.hasGateways() && c.Rules == "":
+		return 0, errors.New("gateways are answered from rules: name a file or a folder with --rules")
+	case slices.ContainsFunc(c.TrustedProxies, func(p netip.Prefix) bool { return !p.IsValid() }):
+		return 0, errors.New("a trusted proxy is not a network: make it with netip.ParsePrefix")
 	case c.Upstream != "" && c.Password != "":
 		return 0, errors.New("a password is for the embedded store only: with an upstream, Redis checks each client's own, so remove it")
 	case c.Upstream == "" && c.UpstreamPasswordFile != "":

@@ -7,13 +7,18 @@ const maxLanes = 1024
 // shares divides the limit on open files, so that no use of them starves another.
 type shares struct {
 	clients, lanes int
+	gateways       int // their connections
 	refusals       int // clients past the cap that are given time to read why
 }
 
-func shareFiles(relaying bool) shares {
+func shareFiles(relaying, withGateways bool) shares {
 	files := socket.MaxOpen()
 	spare := min(files/2, 128) // for refusals, listeners, rules and housekeeping
 	s := shares{clients: files - spare, refusals: spare / 4}
+	if withGateways {
+		s.gateways = s.clients / 2
+		s.clients -= s.gateways
+	}
 	if relaying {
 		// A client takes two, and so does a lane.
 		s.lanes = min(max(files/64, 1), maxLanes)

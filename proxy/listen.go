@@ -9,20 +9,64 @@ import (
 	"syscall"
 )
 
-func listen(addr string) (net.Listener, error) {
+// An opening is a listener to make, and the setting that asks for it.
+type opening struct {
+	into          *net.Listener
+	addr, setting string
+}
+
+// listenAll opens every listener that has an address, or none.
+func (s *Server) listenAll() (err error) {
+	c := &s.config
+	openings := []opening{{&s.grpcListener, c.GRPC, "--grpc"}, {&s.httpListener, c.HTTP, "--http"}}
+	if e := s.envoy; e != nil {
+		openings[0].setting, openings[1].setting = "GRPC_PORT", "PORT"
+		openings = append(openings, opening{&e.debug, e.Debug, "DEBUG_PORT"}, opening{&e.prometheus, e.Prometheus, "PROMETHEUS_ADDR"})
+	}
+	if s.listener = c.Listener; s.listener == nil {
+		openings = append(openings, opening{&s.listener, c.Listen, "--listen"})
+	}
+	for _, o := range openings {
+		if o.addr != "" && err == nil {
+			*o.into, err = listen(o.addr, o.setting)
+		}
+	}
+	if err == nil && s.listener != nil && s.upstream != nil {
+		err = s.refuseLoop()
+	}
+	for _, o := range openings {
+		if err != nil && *o.into != nil {
+			_ = (*o.into).Close()
+		}
+	}
+	return err
+}
+
+// refuseLoop catches an upstream for which each connection would open another, without end.
+func (s *Server) refuseLoop() error {
+	if !s.upstream.Is(s.Addr()) {
+		return nil
+	}
+	_ = s.listener.Close()
+	return fmt.Errorf("the upstream is cellproxy's own address, %s: give --upstream the address of Redis", s.Addr())
+}
+
+func listen(addr, setting string) (net.Listener, error) {
 	network := "tcp"
 	if path, ok := strings.CutPrefix(addr, "unix:"); ok {
 		if network, addr = "unix", path; path == "" {
-			return nil, errors.New("unix: names no socket: --listen takes host:port or unix:PATH")
+			return nil, fmt.Errorf("unix: names no socket: %s takes host:port or unix:PATH", setting)
 		}
 		removeStaleSocket(path)
 	}
 	listener, err := net.Listen(network, addr)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("%w: stop what uses it, or choose another with --listen", err)
+		return nil, fmt.Errorf("%w: stop what uses it, or choose another with %s", err, setting)
+	case err != nil && strings.HasPrefix(setting, "--"):
+		return nil, fmt.Errorf("%w: %s takes host:port or unix:PATH", err, setting)
 	case err != nil:
-		return nil, fmt.Errorf("%w: --listen takes host:port or unix:PATH", err)
+		return nil, fmt.Errorf("%w: check %s and its host", err, setting)
 	}
 	return listener, nil
 }

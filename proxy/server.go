@@ -1,8 +1,8 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -11,6 +11,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/appscript"
 	"github.com/cellproxy/cellproxy/internal/door/client"
 	"github.com/cellproxy/cellproxy/internal/door/embedded"
+	"github.com/cellproxy/cellproxy/internal/door/gateway"
 	"github.com/cellproxy/cellproxy/internal/door/outbox"
 	"github.com/cellproxy/cellproxy/internal/door/ports"
 	"github.com/cellproxy/cellproxy/internal/door/relay"
@@ -18,6 +19,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine/lease"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
+	"github.com/cellproxy/cellproxy/internal/envoy"
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/rules"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
@@ -30,31 +32,35 @@ type Server struct {
 	policy   policy.Mode
 	metrics  *metrics.Metrics
 	rules    *rules.Source // nil without rules
-	listener net.Listener
+	listener net.Listener  // nil only under StartEnvoy
 	clients  *client.Server
 	engine   struct{ engine.Store } // what every door calls
 	ports    *ports.Ports
 	upstream *upstream.Upstream // nil for the embedded store
 
-	ctx     context.Context // ends when Shutdown begins
-	stop    context.CancelFunc
-	watcher sync.WaitGroup // of the rules
+	grpcListener, httpListener net.Listener
+	gateways                   *gateway.Server // nil without either
+	envoy                      *envoyMode      // nil unless StartEnvoy made the server
+
+	ctx   context.Context // ends when Shutdown begins
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
 }
 
 // Start listens, and serves in the background. Redis need not be up.
 func Start(config Config) (*Server, error) {
-	s := &Server{config: config, listener: config.Listener}
-	err := s.prepare()
-	if err == nil && s.listener == nil {
-		s.listener, err = listen(s.config.Listen)
+	config.Listen = cmp.Or(config.Listen, "127.0.0.1:6380")
+	return start(&Server{config: config})
+}
+
+func start(s *Server) (*Server, error) {
+	files := shareFiles(s.config.Upstream != "", s.config.hasGateways())
+	err := s.prepare(files)
+	if err == nil {
+		err = s.listenAll()
 	}
 	if err != nil {
 		return nil, err
-	}
-	if s.upstream != nil && s.upstream.Is(s.Addr()) {
-		// Each connection would open another, without end.
-		_ = s.listener.Close()
-		return nil, fmt.Errorf("the upstream is cellproxy's own address, %s: give --upstream the address of Redis", s.Addr())
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.ports.Main = s.Addr()
@@ -64,14 +70,22 @@ func Start(config Config) (*Server, error) {
 		store = s.upstream.String()
 	}
 	if s.rules != nil {
-		s.watcher.Go(func() { s.rules.Watch(s.ctx) })
+		s.tasks.Go(func() { s.rules.Watch(s.ctx) })
 	}
-	s.config.Log.Info("cellproxy is listening", "addr", s.Addr().String(), "store", store, "max_clients", s.clients.MaxClients)
-	s.clients.Serve(s.listener, "")
+	if s.envoy != nil {
+		s.envoy.serve(s)
+	}
+	if s.config.hasGateways() {
+		s.startGateways(min(s.config.MaxClients, files.gateways))
+	}
+	if s.listener != nil {
+		s.config.Log.Info("cellproxy is listening", "addr", s.Addr().String(), "store", store, "max_clients", s.clients.MaxClients)
+		s.clients.Serve(s.listener, "")
+	}
 	return s, nil
 }
 
-func (s *Server) prepare() (err error) {
+func (s *Server) prepare(files shares) (err error) {
 	c := &s.config
 	if s.policy, err = c.complete(); err != nil {
 		return err
@@ -79,12 +93,10 @@ func (s *Server) prepare() (err error) {
 	budget := &outbox.Budget{Each: maxBufferedEach, All: c.MaxBuffered}
 	s.metrics = metrics.New(func() float64 { return float64(budget.Used()) })
 	if c.Rules != "" {
-		options := rules.Options{MergeDomains: c.MergeDomains}
-		if s.rules, err = options.Open(c.Rules, c.Log, s.metrics.CountReload); err != nil {
+		if err := s.openRules(); err != nil {
 			return err
 		}
 	}
-	files := shareFiles(c.Upstream != "")
 	s.clients = client.NewServer(client.Config{
 		TLS: c.TLS, Unprotected: c.Unprotected, MaxClients: min(c.MaxClients, files.clients), MaxRefusals: files.refusals,
 		Budget: budget, Log: c.Log, Metrics: s.metrics,
@@ -95,6 +107,21 @@ func (s *Server) prepare() (err error) {
 		return nil
 	}
 	return s.wireRelay(files.lanes)
+}
+
+func (s *Server) openRules() (err error) {
+	c := &s.config
+	options, reloaded := rules.Options{MergeDomains: c.MergeDomains, ForGateway: c.hasGateways()}, s.metrics.CountReload
+	if e := s.envoy; e != nil {
+		e.metrics = envoy.NewMetrics(s.metrics.Registerer(), e.Settings)
+		e.metrics.CountLoad(true) // the first, without which there is no server
+		options, reloaded = e.Rules, func(ok bool) {
+			s.metrics.CountReload(ok)
+			e.metrics.CountLoad(ok)
+		}
+	}
+	s.rules, err = options.Open(c.Rules, c.Log, reloaded)
+	return err
 }
 
 func (s *Server) wireEmbedded() {
@@ -110,14 +137,17 @@ func (s *Server) wireEmbedded() {
 
 func (s *Server) wireRelay(maxLanes int) (err error) {
 	c := &s.config
-	s.upstream, err = upstream.New(upstream.Config{
+	config := upstream.Config{
 		URL: c.Upstream, TLS: c.UpstreamTLS, PasswordFile: c.UpstreamPasswordFile, Timeout: c.Timeout,
-		Log: c.Log, Metrics: s.metrics, MaxLanes: maxLanes, BatchByNode: c.ClusterBatch == "node", Changed: s.ports.Update,
-	})
-	if err != nil {
+		Log: c.Log, Metrics: s.metrics, MaxLanes: maxLanes, BatchByNode: c.ClusterBatch == "node", Changed: s.updatePorts,
+	}
+	if s.envoy != nil {
+		config.Seeds = s.envoy.Redis.Seeds
+	}
+	if s.upstream, err = upstream.New(config); err != nil {
 		return err
 	}
-	store := engine.Base(s.upstream)
+	store := engine.Base(engine.Separate(s.upstream))
 	if c.SyncInterval > 0 {
 		store = lease.New(c.SyncInterval).Wrap(store, command.Leased)
 	}
@@ -131,17 +161,29 @@ func (s *Server) wireRelay(maxLanes int) (err error) {
 	return nil
 }
 
+// updatePorts gives each node of a cluster a port, for Redis's clients.
+func (s *Server) updatePorts(nodes []string) {
+	if s.listener != nil {
+		s.ports.Update(nodes)
+	}
+}
+
+// decides reports whether limiter calls get decisions.
+func (s *Server) decides() bool {
+	return s.upstream == nil || s.upstream.Serving() || s.answersInOutage()
+}
+
 // answersInOutage reports whether some calls are answered while Redis is away.
 func (s *Server) answersInOutage() bool {
 	return s.policy != policy.Error || s.rules.Set().AnswersInOutage()
 }
 
 func (s *Server) metered(store engine.Store) engine.Store {
-	return meter.Wrap(store, s.metrics, command.Described.Names())
+	return meter.Wrap(store, s.metrics, append(command.Described.Names(), gateway.Doors...))
 }
 
-// Addr is where the server listens.
-func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+// Addr is where the server listens for Redis's clients.
+func (s *Server) Addr() net.Addr { return addrOf(s.listener) }
 
 // ReloadRules reads the rules again now. If they have an error, that is logged
 // and the old ones stay.
@@ -151,18 +193,38 @@ func (s *Server) ReloadRules() {
 	}
 }
 
-// Shutdown stops accepting and reading, answers the calls in flight, and closes
-// every connection. If ctx ends first, it closes them at once and returns ctx's error.
+// Shutdown fails the health checks, stops accepting and reading, answers the calls
+// in flight, and closes every connection. If ctx ends first, it closes them at once
+// and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.stop()
-	_ = s.listener.Close() // fails only if it is closed already
+	if s.gateways != nil {
+		s.gateways.Leave()
+		select {
+		case <-time.After(s.config.DrainDelay):
+		case <-ctx.Done():
+		}
+	}
+	if s.listener != nil {
+		_ = s.listener.Close() // fails only if it is closed already
+	}
 	s.ports.Close()
 	closeUpstream := func() {
 		if s.upstream != nil {
 			s.upstream.Close()
 		}
 	}
-	defer s.watcher.Wait()
-	defer closeUpstream()
-	return s.clients.Drain(ctx, closeUpstream)
+	var draining sync.WaitGroup
+	var gatewaysErr error
+	if s.gateways != nil {
+		draining.Go(func() { gatewaysErr = s.gateways.Shutdown(ctx, closeUpstream) })
+	}
+	err := s.clients.Drain(ctx, closeUpstream)
+	draining.Wait()
+	closeUpstream()
+	if s.envoy != nil {
+		s.envoy.close()
+	}
+	s.tasks.Wait()
+	return cmp.Or(err, gatewaysErr)
 }

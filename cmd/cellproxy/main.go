@@ -19,6 +19,7 @@ Point an application at cellproxy in place of Redis. With --upstream, every othe
 
 type commands struct {
 	Serve  serveCommand  `cmd:"" default:"withargs" help:"Serve clients. This is the default."`
+	Envoy  envoyCommand  `cmd:"" help:"Serve in place of envoyproxy/ratelimit, by its variables."`
 	Check  checkCommand  `cmd:"" help:"Validate rule files; the exit status is 1 on an error."`
 	Script scriptCommand `cmd:"" help:"Print a Lua script, or the function library."`
 	Load   loadCommand   `cmd:"" help:"Load the scripts, or the function library, into a Redis."`

@@ -2,20 +2,16 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
+	"net/netip"
 	"os"
-	"os/signal"
 	"runtime"
-	"syscall"
+	"strings"
 	"time"
 
-	"github.com/cellproxy/cellproxy/internal/activation"
 	"github.com/cellproxy/cellproxy/internal/certs"
 	"github.com/cellproxy/cellproxy/internal/secret"
 	"github.com/cellproxy/cellproxy/proxy"
@@ -27,10 +23,17 @@ type serveCommand struct {
 	Timeout      time.Duration `default:"1s" placeholder:"D" help:"The longest wait for a limiter decision. Default: ${default}."`
 	OnOutage     string        `default:"error" enum:"error,allow,deny,local" placeholder:"POLICY" help:"What limiter calls get while Redis cannot decide: ${enum}. Default: ${default}."`
 	SyncInterval time.Duration `placeholder:"D" help:"How long this proxy may answer for a hot or denied key by itself. Default: 0, exact."`
-	Rules        string        `placeholder:"PATH" help:"A YAML file of rules for CL.CHECK, or a folder of them."`
+	Rules        string        `placeholder:"PATH" help:"A YAML file of rules for CL.CHECK and gateways, or a folder of them."`
 	ClusterBatch string        `default:"slot" enum:"slot,node" placeholder:"SCOPE" help:"On a cluster, let one script call serve the keys of a slot, or of a whole node. Default: ${default}."`
 	MergeDomains bool          `help:"Let one domain of the rules span several files."`
 	AnnounceHost string        `placeholder:"HOST" help:"The host that cluster and Sentinel clients are told. Default: the address that each connected to."`
+
+	GRPC            string `group:"Gateways" name:"grpc" placeholder:"ADDR" help:"Serve Envoy's rate limit service here."`
+	HTTP            string `group:"Gateways" name:"http" placeholder:"ADDR" help:"Serve /auth for nginx, Caddy and Traefik, and Envoy's /json, here."`
+	TrustedProxies  string `group:"Gateways" placeholder:"CIDR,..." help:"Whose X-Forwarded-* headers /auth believes. Default: loopback."`
+	TokenFile       string `group:"Gateways" placeholder:"FILE" help:"Holds the bearer token for gateways on other hosts. Or set CELLPROXY_TOKEN."`
+	ResponseHeaders bool   `group:"Gateways" help:"Have Envoy add RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset to responses."`
+	DynamicMetadata bool   `group:"Gateways" help:"Return the descriptors and the rules' metadata to Envoy."`
 
 	PasswordFile   string `group:"Security" placeholder:"FILE" help:"Holds the embedded store's password. Or set CELLPROXY_PASSWORD."`
 	Unprotected    bool   `group:"Security" help:"Serve other hosts even where no password stands before the data."`
@@ -43,10 +46,9 @@ type serveCommand struct {
 	MaxKeys       int `group:"Limits" default:"16000000" placeholder:"N" help:"The most keys in the embedded store, or under --on-outage local. Default: ${default}."`
 	MaxBufferedMB int `group:"Limits" name:"max-buffered-mb" default:"1024" placeholder:"N" help:"The most MiB of replies that wait for all clients to read them. Default: ${default}."`
 
-	Metrics         string        `group:"Operation" placeholder:"ADDR" help:"Serve /metrics, /healthz and /readyz here."`
-	LogFormat       string        `group:"Operation" default:"text" enum:"text,json" placeholder:"FORMAT" help:"One of ${enum}. Default: ${default}."`
-	LogLevel        slog.Level    `group:"Operation" default:"info" placeholder:"LEVEL" help:"One of info,warn,error. Default: ${default}."`
-	ShutdownTimeout time.Duration `group:"Operation" default:"5s" placeholder:"D" help:"The longest wait for calls in flight after SIGTERM. Default: ${default}."`
+	lifecycle
+	LogFormat string     `group:"Operation" default:"text" enum:"text,json" placeholder:"FORMAT" help:"One of ${enum}. Default: ${default}."`
+	LogLevel  slog.Level `group:"Operation" default:"info" placeholder:"LEVEL" help:"One of info,warn,error. Default: ${default}."`
 }
 
 type upstreamAccess struct {
@@ -68,51 +70,20 @@ func (u upstreamAccess) tlsConfig(log *slog.Logger) (*tls.Config, error) {
 }
 
 func (c *serveCommand) Run() error {
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGTERM, os.Interrupt, syscall.SIGHUP)
 	config, err := c.config()
 	if err != nil {
 		return fmt.Errorf("cellproxy: %w", err)
 	}
 	c.shareCores()
-	var web net.Listener
-	if config.Listener, web, err = activation.Listeners(); err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
-	}
-	if web == nil && c.Metrics != "" {
-		if web, err = net.Listen("tcp", c.Metrics); err != nil {
-			return fmt.Errorf("cellproxy: %w: give --metrics a free host:port", err)
-		}
-	}
-	server, err := proxy.Start(config)
-	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
-	}
-	if web != nil {
-		config.Log.Info("serving metrics and health", "addr", web.Addr().String())
-		webServer := &http.Server{
-			Handler: server.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
-			ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
-		}
-		go func() { _ = webServer.Serve(web) }() // until the process ends
-	}
-	for <-signals == syscall.SIGHUP {
-		server.ReloadRules()
-	}
-	config.Log.Info("shutting down")
-	signal.Reset(syscall.SIGTERM, os.Interrupt) // a second one ends the process at once
-	ctx, cancel := context.WithTimeout(context.Background(), c.ShutdownTimeout)
-	defer cancel()
-	if server.Shutdown(ctx) != nil {
-		config.Log.Warn("closed connections that were still busy after --shutdown-timeout")
-	}
-	return nil
+	return c.run(config, proxy.Start)
 }
 
 // shareCores leaves half the cores to the application and to Redis. A relay
 // waits more than it works, and Go's idle threads would spin on theirs.
+// Gateways' calls take more work, and get all the cores.
 func (c *serveCommand) shareCores() {
-	if os.Getenv("GOMAXPROCS") == "" && c.Upstream != "" {
+	onlyRelays := c.Upstream != "" && c.GRPC == "" && c.HTTP == ""
+	if os.Getenv("GOMAXPROCS") == "" && onlyRelays {
 		runtime.GOMAXPROCS(max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU()/2)))
 	}
 }
@@ -121,12 +92,19 @@ func (c *serveCommand) config() (config proxy.Config, err error) {
 	config = proxy.Config{
 		Listen: c.Listen, Upstream: c.Upstream, Timeout: c.Timeout, OnOutage: c.OnOutage, SyncInterval: c.SyncInterval,
 		Rules: c.Rules, MergeDomains: c.MergeDomains, ClusterBatch: c.ClusterBatch, AnnounceHost: c.AnnounceHost, Unprotected: c.Unprotected, UpstreamPasswordFile: c.UpstreamPasswordFile,
+		GRPC: c.GRPC, HTTP: c.HTTP, ResponseHeaders: c.ResponseHeaders, DynamicMetadata: c.DynamicMetadata,
 		MaxClients: c.MaxClients, MaxKeys: c.MaxKeys, MaxBuffered: int64(c.MaxBufferedMB) << 20, Log: c.logger(),
 	}
 	if c.Timeout <= 0 || c.MaxClients <= 0 || c.MaxKeys <= 0 || c.MaxBufferedMB <= 0 {
 		return config, errors.New("--timeout, --max-clients, --max-keys and --max-buffered-mb must be above 0")
 	}
-	if config.Password, err = c.password(); err != nil {
+	if config.Password, err = readSecret(passwordVariable, "--password-file", c.PasswordFile); err != nil {
+		return config, err
+	}
+	if config.Token, err = readSecret(tokenVariable, "--token-file", c.TokenFile); err != nil {
+		return config, err
+	}
+	if config.TrustedProxies, err = parseNetworks(c.TrustedProxies); err != nil {
 		return config, err
 	}
 	if config.TLS, err = certs.Server(certs.Files{Cert: c.TLSCert, Key: c.TLSKey, CA: c.TLSClientCA}, config.Log); err != nil {
@@ -144,18 +122,33 @@ func (c *serveCommand) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-// password has no flag of its own, which any user of the host could read.
-func (c *serveCommand) password() (string, error) {
-	password := os.Getenv(passwordVariable)
-	if c.PasswordFile == "" {
-		return password, nil
+// readSecret is for what has no flag of its own, which any user of the host could read.
+func readSecret(variable, flag, file string) (string, error) {
+	value := os.Getenv(variable)
+	if file == "" {
+		return value, nil
 	}
-	if password != "" {
-		return "", errors.New("both CELLPROXY_PASSWORD and --password-file are set: keep one")
+	if value != "" {
+		return "", fmt.Errorf("both %s and %s are set: keep one", variable, flag)
 	}
-	password, err := secret.ReadFile(c.PasswordFile)
+	value, err := secret.ReadFile(file)
 	if err != nil {
-		return "", fmt.Errorf("--password-file: %w", err)
+		return "", fmt.Errorf("%s: %w", flag, err)
 	}
-	return password, nil
+	return value, nil
+}
+
+// parseNetworks takes networks and single addresses, with commas or spaces between.
+func parseNetworks(list string) (networks []netip.Prefix, err error) {
+	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		network, err := netip.ParsePrefix(text)
+		if address, addressErr := netip.ParseAddr(text); addressErr == nil {
+			network, err = address.Prefix(address.BitLen())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--trusted-proxies has %q: write networks or addresses, such as 10.0.0.0/8,192.0.2.7", text)
+		}
+		networks = append(networks, network)
+	}
+	return networks, nil
 }

@@ -13,6 +13,7 @@ import (
 const (
 	variablePrefix   = "CELLPROXY_"
 	passwordVariable = variablePrefix + "PASSWORD"
+	tokenVariable    = variablePrefix + "TOKEN"
 )
 
 // trimVariables drops the white space that CRLF files and mounted secrets leave around a value,

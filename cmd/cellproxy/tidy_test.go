@@ -79,7 +79,7 @@ func TestAPasswordIsNeverTrimmed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := parsed.Serve.password(); got != written {
+	if got, err := readSecret(passwordVariable, "--password-file", parsed.Serve.PasswordFile); got != written {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -26,7 +26,7 @@ func (c *serveCommand) AfterApply(parser *kong.Kong) error {
 
 // knownVariables lists those of every subcommand, since one environment serves them all.
 func knownVariables(root *kong.Node) []string {
-	known := []string{passwordVariable}
+	known := []string{passwordVariable, tokenVariable}
 	for _, command := range root.Leaves(false) {
 		for _, flag := range command.Flags {
 			known = append(known, flag.Envs...)

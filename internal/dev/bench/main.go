@@ -29,6 +29,7 @@ var sections = []section{
 	{"core", core}, {"deployed", deployed}, {"distant", distant}, {"latency", latency}, {"mixed", mixed}, {"relay", relay}, {"fairness", fairness},
 	{"algorithms", algorithms}, {"state", stateSizes}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
+	{"gateways", gateways},
 }
 
 // A failure ends the run. It is a panic, so that the servers are stopped on the way out.

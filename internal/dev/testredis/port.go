@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"testing"
 )
 
 const (
@@ -32,6 +33,17 @@ func reservePort() (port int, claim io.Closer, err error) {
 		claim.Close()
 	}
 	return 0, nil, errors.New("found no free port on " + loopback)
+}
+
+// FreeAddr returns a loopback address for a server that cannot be told to choose its own port.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	port, claim, err := reservePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { claim.Close() })
+	return address(port)
 }
 
 // isFree dials rather than listens: a process forked meanwhile would hold a listener open for a moment.

@@ -44,6 +44,7 @@ func (s *survey) look() time.Duration {
 	reply, err := asked.ask("CLUSTER", "NODES")
 	switch refusal := errorOf(reply); {
 	case err != nil || errors.Is(refusal, engine.ErrOutage):
+		s.tryNextSeed()
 	case !reply.IsError():
 		s.mapped = true
 		return s.apply(asked.members(reply, asked.ask))
@@ -58,6 +59,15 @@ func (s *survey) look() time.Duration {
 		return s.infer()
 	}
 	return urgentPeriod
+}
+
+func (s *survey) tryNextSeed() {
+	u := s.up
+	if len(u.seeds) > 0 && !u.Clustered() {
+		seeds := append([]string{u.address.addr}, u.seeds...)
+		s.turn++
+		s.seed = u.Node(seeds[s.turn%len(seeds)])
+	}
 }
 
 // choose takes the reachable nodes in turn, and else goes back to --upstream.

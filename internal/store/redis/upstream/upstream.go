@@ -22,7 +22,9 @@ import (
 // Config is what an Upstream needs.
 type Config struct {
 	URL string
-	TLS *tls.Config
+	// Seeds are more nodes of a cluster, as host:port, to try until one has given its map.
+	Seeds []string
+	TLS   *tls.Config
 	// PasswordFile, if set, holds the password that URL lacks.
 	PasswordFile string
 	Timeout      time.Duration
@@ -41,6 +43,7 @@ type Upstream struct {
 	Record *Record
 
 	address  address
+	seeds    []string
 	timeout  time.Duration
 	log      *slog.Logger
 	metrics  *metrics.Metrics
@@ -85,7 +88,7 @@ func New(config Config) (*Upstream, error) {
 		address: a, timeout: config.Timeout, log: config.Log, metrics: config.Metrics,
 		changed: config.Changed, maxLanes: int64(config.MaxLanes), wake: make(chan struct{}, 1), nodes: map[string]*Node{},
 	}
-	u.batchByNode = config.BatchByNode
+	u.batchByNode, u.seeds = config.BatchByNode, config.Seeds
 	u.shortcuts.Refused = func(reply error) {
 		u.log.Warn("Redis refuses scripts that cross slots, so calls are batched by slot: remove --cluster-batch node", "code", rediserr.Code(reply))
 	}

@@ -1,0 +1,12 @@
+# NOT RUN: no test starts Kubernetes or Istio. This patches the Deployment of Istio's
+# rate limit sample. Its variables, ports, ConfigMap and EnvoyFilters stay as they are.
+#   kubectl patch deployment ratelimit --patch-file istio.yaml
+spec:
+  template:
+    spec:
+      containers:
+        - name: ratelimit
+          image: cellproxy # as you have built and pushed it: see docs/deploying.md
+          command: [cellproxy, envoy]
+          readinessProbe:
+            httpGet: {path: /healthcheck, port: 8080}

@@ -1,0 +1,88 @@
+package integration
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/gcra/httplimit"
+	"github.com/cellproxy/cellproxy/proxy"
+)
+
+const authRules = `
+domain: site
+sources: {ip: client, path: path, method: method, account: header X-Account}
+descriptors:
+  - {key: ip, rate_limit: {unit: year, requests_per_unit: 9}}
+  - {key: account, detailed_metric: true, rate_limit: {unit: year, requests_per_unit: 1, algorithm: gcra}}
+  - {key: path, value: /login, descriptors: [{key: method, value: POST, rate_limit: {unit: year, requests_per_unit: 2}}]}
+---
+domain: no-sources
+descriptors:
+  - {key: ip, rate_limit: {unit: year, requests_per_unit: 9}}
+`
+
+func TestAuthBelievesOnlyATrustedProxy(t *testing.T) {
+	ask := func(p *sidecar, route string, headers ...string) string {
+		return fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+route, "", headers...).limit()
+	}
+	login := []string{"X-Forwarded-Method", "POST", "X-Forwarded-Uri", "/a/..//%6cogin?x=1"}
+	trusting := startProxy(t, withGateways(t, authRules, proxy.Config{}))
+	wary := startProxy(t, withGateways(t, authRules, proxy.Config{TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}))
+	for i, c := range [][2]string{
+		{ask(trusting, "/auth/site", "X-Forwarded-For", "192.0.2.1"), "200 8/9"},
+		// What a client sends comes before what the gateway adds.
+		{ask(trusting, "/auth/site", "X-Forwarded-For", "192.0.2.9, 192.0.2.1", "X-Real-Ip", "192.0.2.8"), "200 7/9"},
+		{ask(trusting, "/auth/site", slices.Concat([]string{"X-Forwarded-Method", "GET", "X-Forwarded-Uri", "/"}, login)...), "200 1/2"},
+		{ask(trusting, "/auth/site?domain=other&path=/", slices.Concat(login, []string{"X-Original-Uri", "/", "X-Http-Method-Override", "GET"})...), "200 0/2"},
+		{ask(trusting, "/auth/site", login...), "429 0/2"},
+		{ask(trusting, "/auth-403/site", login...), "403 0/2"},
+		{ask(trusting, "/auth-403/site"), "200 6/9"},
+		{ask(trusting, "/auth/Site"), "404 /"},
+		{ask(trusting, "/auth/"), "404 /"},
+		{ask(trusting, "/auth-403/no-sources"), "404 /"},
+
+		{ask(wary, "/auth/site", "X-Forwarded-For", "192.0.2.1"), "200 8/9"},
+		{ask(wary, "/auth/site", append(login, "X-Forwarded-For", "192.0.2.2")...), "200 7/9"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("request %d: got %s, want %s", i+1, c[0], c[1])
+		}
+	}
+	if !strings.Contains(wary.logs.String(), "add it to --trusted-proxies") {
+		t.Error("a gateway that is not trusted went unremarked")
+	}
+}
+
+func TestAuthAnswersAsTheMiddlewareDoes(t *testing.T) {
+	p := startProxy(t, withGateways(t, authRules, proxy.Config{}))
+	limiter := gcra.New(gcra.NewMemory(), gcra.Per(1, 365*24*time.Hour))
+	site := httptest.NewServer(httplimit.Middleware(limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	defer site.Close()
+	const account = `<b>"x"</b>{a} %0d%0aSet-Cookie: a=b ` + "\xff"
+	for _, status := range []int{200, 429} {
+		got, want := fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+"/auth/site", "", "X-Account", account), fetch(t, http.MethodGet, site.URL, "")
+		// The two may be a second or more apart, which changes only last digits.
+		for name, values := range want.header {
+			if name != "Date" && len(got.header.Get(name)) != len(values[0]) {
+				t.Errorf("%s is %q, and the middleware's %q", name, got.header.Get(name), values)
+			}
+		}
+		wantBody := want.body
+		if wait := want.header.Get("Retry-After"); wait != "" {
+			wantBody = strings.Replace(strings.Replace(wantBody, "in "+wait, "in "+got.header.Get("Retry-After"), 1), `r":`+wait, `r":`+got.header.Get("Retry-After"), 1)
+		}
+		if got.status != status || got.limit() != want.limit() || len(got.header) != len(want.header) || got.body != wantBody {
+			t.Errorf("got %+v\nwant %+v", got, want)
+		}
+	}
+	fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+"/auth/%3Cb%3E%0a", "")
+	if status, metrics := p.get("/metrics"); status != 200 || strings.Contains(metrics+p.logs.String(), "<b>") {
+		t.Errorf("the request's text reached the metrics or the log: %d", status)
+	}
+}

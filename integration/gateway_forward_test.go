@@ -1,0 +1,157 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/cellproxy/cellproxy/internal/dev/testredis"
+	"github.com/cellproxy/cellproxy/proxy"
+)
+
+const gatewayExamples = "../examples/gateways/"
+
+// needProgram finds a program from a Debian package of the same name.
+func needProgram(t *testing.T, name string) string {
+	t.Helper()
+	for _, candidate := range []string{name, "/usr/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	t.Skipf("this test needs %s: install it, as make test does", name)
+	return ""
+}
+
+// example returns a shipped file with only its addresses changed, or other texts as given in pairs.
+func example(t *testing.T, name string, pairs ...string) string {
+	t.Helper()
+	text, err := os.ReadFile(gatewayExamples + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := 0; i < len(pairs); i += 2 {
+		if !strings.Contains(string(text), pairs[i]) {
+			t.Fatalf("%s has no %q", name, pairs[i])
+		}
+	}
+	return strings.NewReplacer(pairs...).Replace(string(text))
+}
+
+func startFront(t *testing.T, addr string, cmd *exec.Cmd) {
+	t.Helper()
+	log := new(logs)
+	cmd.Stderr = log
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		_ = cmd.Wait()
+		if t.Failed() {
+			t.Logf("the gateway's log:\n%s", log)
+		}
+	})
+	eventually(t, "the gateway listens", func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+func startNginx(t *testing.T, cellproxy, app string, edits ...string) (addr string) {
+	dir, addr := t.TempDir(), testredis.FreeAddr(t)
+	saveFile(t, filepath.Join(dir, "conf.d/cellproxy.conf"), example(t, "nginx/conf.d/cellproxy.conf", "127.0.0.1:8380", cellproxy))
+	saveFile(t, filepath.Join(dir, "snippets/cellproxy.conf"), example(t, "nginx/snippets/cellproxy.conf", edits...))
+	saveFile(t, filepath.Join(dir, "html/static/index.html"), "index")
+	config := saveFile(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(`
+		daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+		http {
+			access_log off;
+			client_body_temp_path a; proxy_temp_path b; fastcgi_temp_path c; uwsgi_temp_path d; scgi_temp_path e;
+			include conf.d/*.conf;
+			server {
+				listen %s;
+				include snippets/cellproxy.conf;
+				location / { proxy_pass %s; }
+				location /static/ {}
+				location /private/ { deny all; }
+			}
+		}`, addr, app))
+	startFront(t, addr, exec.Command(needProgram(t, "nginx"), "-e", "stderr", "-p", dir, "-c", config))
+	return addr
+}
+
+func startCaddy(t *testing.T, cellproxy, app string) (addr string) {
+	dir, addr := t.TempDir(), testredis.FreeAddr(t)
+	_, port, _ := net.SplitHostPort(addr)
+	site := example(t, "Caddyfile", "127.0.0.1:8380", cellproxy, "127.0.0.1:3000", app, ":8000", ":"+port)
+	config := saveFile(t, filepath.Join(dir, "Caddyfile"), "{\nadmin off\ndefault_bind 127.0.0.1\n}\n"+site)
+	cmd := exec.Command(needProgram(t, "caddy"), "run", "--config", config)
+	cmd.Env = append(cmd.Environ(), "HOME="+dir, "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir)
+	startFront(t, addr, cmd)
+	return addr
+}
+
+func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
+	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = fmt.Fprintf(w, "%s %s", r.Method, body)
+	}))
+	defer app.Close()
+	// The example's limits, but regained so slowly that a slow machine regains nothing.
+	rules := example(t, "site.yaml", "unit: minute", "unit: year")
+	for name, c := range map[string]struct {
+		start    func(t *testing.T, cellproxy string) string
+		whenDown int
+	}{
+		"nginx": {func(t *testing.T, cellproxy string) string { return startNginx(t, cellproxy, app.URL) }, 200},
+		"nginx, failing closed": {func(t *testing.T, cellproxy string) string {
+			return startNginx(t, cellproxy, app.URL, "error_page 502 504 = @cellproxy_down;", "")
+		}, 500},
+		"caddy": {func(t *testing.T, cellproxy string) string { return startCaddy(t, cellproxy, app.URL) }, 502},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := startProxy(t, withGateways(t, rules, proxy.Config{}))
+			site := "http://" + c.start(t, p.HTTPAddr().String())
+			for i, path := range []string{"/login", "//login", "/a/../login?x=1", "/%6cogin", "/login/"} {
+				got := fetch(t, http.MethodPost, site+path, "form", "X-Forwarded-For", "192.0.2."+strconv.Itoa(i), "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET")
+				if want := fmt.Sprintf("200 %d/5", 4-i); got.limit() != want || got.body != "POST form" || got.header.Get("X-RateLimit-Reset") == "" {
+					t.Fatalf("%s: got %+v, want %s", path, got, want)
+				}
+			}
+			// A client can ask a proxy to drop a header by naming it in Connection.
+			got := fetch(t, http.MethodPost, site+"/login", "form", "Connection", "X-Forwarded-Uri, X-Forwarded-Method, X-Forwarded-For")
+			if wait, _ := strconv.Atoi(got.header.Get("Retry-After")); got.limit() != "429 0/5" || wait < 1 {
+				t.Errorf("past the limit: %+v", got)
+			}
+			if got := fetch(t, http.MethodGet, site+"/login", ""); got.limit() != "200 54/60" || len(got.header["Retry-After"]) > 0 {
+				t.Errorf("under the other limit: %+v", got)
+			}
+			if name == "nginx" {
+				if got := fetch(t, http.MethodGet, site+"/static/", ""); got.limit() != "200 53/60" || got.body != "index" {
+					t.Errorf("an index file is counted once, but: %+v", got)
+				}
+				if got := fetch(t, http.MethodGet, site+"/private/", ""); got.status != 403 {
+					t.Errorf("the site's own 403 became %+v", got)
+				}
+			}
+
+			if err := p.Shutdown(context.Background()); err != nil {
+				t.Fatal(err)
+			}
+			if got := fetch(t, http.MethodPost, site+"/login", "form"); got.status != c.whenDown || c.whenDown == 200 && got.body != "POST form" {
+				t.Errorf("with cellproxy down: %+v", got)
+			}
+		})
+	}
+}

@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+)
+
+func TestWhatIsTooLargeOrMalformedIsRefused(t *testing.T) {
+	f := start(t, Config{}, false, nil)
+	large, long := requestFor(strings.Repeat("x", maxMessageBytes)), strings.Repeat("x", 2*maxHeaderBytes)
+	for name, c := range map[string]struct {
+		err  error
+		want codes.Code
+	}{
+		"a large message": {f.call(large), codes.ResourceExhausted},
+		"a long header":   {f.call(requestFor("a"), "x", long), codes.Internal}, // the client heeds the server's bound
+		"no domain":       {f.call(&rls.RateLimitRequest{}), codes.InvalidArgument},
+		"no descriptors":  {f.call(&rls.RateLimitRequest{Domain: "d"}), codes.InvalidArgument},
+		"a large value":   {f.call(requestFor(long)), codes.OK},
+	} {
+		if status.Code(c.err) != c.want {
+			t.Errorf("%s: %v", name, c.err)
+		}
+	}
+	for body, want := range map[string]int{protojson.Format(large): 413, "{": 400, "": 400, `{"domain": "d", "<b>": 1}`: 400, strings.Repeat("[", 100_000): 400} {
+		if code, header, text := f.post("/json", body); code != want || header.Get("Content-Type") != "application/problem+json" || strings.Contains(text, "<b>") {
+			t.Errorf("%.30s: %d %.200s", body, code, text)
+		}
+	}
+	if code, _, text := f.post("/auth/d", "", "X", long); code != http.StatusRequestHeaderFieldsTooLarge {
+		t.Errorf("a long header: %d %s", code, text)
+	}
+}
+
+func (f *fixture) connect(addr, sent string) net.Conn {
+	conn, err := net.Dial("tcp", addr)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	f.t.Cleanup(func() { _ = conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = io.WriteString(conn, sent) // a failure shows in the read
+	return conn
+}
+
+// untilClosed returns all that the server says before it closes the connection.
+func untilClosed(t *testing.T, conn net.Conn) string {
+	text, err := io.ReadAll(conn)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("the connection stayed open")
+	}
+	return string(text)
+}
+
+func TestSlowClientsAreCutOff(t *testing.T) {
+	t.Parallel()
+	f := start(t, Config{}, false, nil)
+	silent := []net.Conn{f.connect(f.grpcAddr, ""), f.connect(f.httpAddr, ""), f.connect(f.httpAddr, "GET /auth/d HTTP/1.1\r\nHost: h\r\n")}
+	noBody := f.connect(f.httpAddr, "POST /json HTTP/1.1\r\nHost: h\r\nContent-Length: 9\r\n\r\n{")
+	noMessage, err := f.dial().NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, rls.RateLimitService_ShouldRateLimit_FullMethodName)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := f.call(requestFor("a")); err != nil {
+		t.Errorf("they held up another client: %v", err)
+	}
+	for _, conn := range silent {
+		untilClosed(t, conn)
+	}
+	if got := untilClosed(t, noBody); !strings.HasPrefix(got, "HTTP/1.1 408") {
+		t.Errorf("a body that never came: %s", got)
+	}
+	if err := noMessage.RecvMsg(new(rls.RateLimitResponse)); status.Code(err) != codes.DeadlineExceeded {
+		t.Errorf("a message that never came: %v", err)
+	}
+}
+
+func TestAStreamPastTheBoundIsRefused(t *testing.T) {
+	f := start(t, Config{Timeout: time.Minute}, false, nil)
+	conn := f.connect(f.grpcAddr, http2.ClientPreface)
+	framer := http2.NewFramer(conn, conn)
+	err := framer.WriteSettings()
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	const last = 2*maxStreams + 1
+	for id := uint32(1); id <= last && err == nil; id += 2 {
+		block.Reset()
+		for _, field := range [][2]string{
+			{":method", "POST"}, {":scheme", "http"}, {":authority", "h"}, {":path", rls.RateLimitService_ShouldRateLimit_FullMethodName}, {"content-type", "application/grpc"},
+		} {
+			_ = encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]}) // a buffer takes all
+		}
+		err = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true})
+	}
+	for err == nil {
+		var frame http2.Frame
+		frame, err = framer.ReadFrame()
+		if reset, ok := frame.(*http2.RSTStreamFrame); ok {
+			if reset.StreamID != last || reset.ErrCode != http2.ErrCodeRefusedStream {
+				t.Errorf("got %v", reset)
+			}
+			return
+		}
+	}
+	t.Fatal(err)
+}
+
+func TestAConnectionPastTheCapIsClosed(t *testing.T) {
+	f := start(t, Config{MaxClients: 1}, false, nil)
+	const request = "GET /healthcheck HTTP/1.1\r\nHost: h\r\n\r\n"
+	first := f.connect(f.httpAddr, request)
+	if _, err := first.Read(make([]byte, 1)); err != nil {
+		t.Fatal(err)
+	}
+	if got := untilClosed(t, f.connect(f.httpAddr, request)) + untilClosed(t, f.connect(f.grpcAddr, "")); got != "" {
+		t.Errorf("it was served: %q", got)
+	}
+	_ = first.Close()
+	for deadline := time.Now().Add(time.Minute); f.call(requestFor("a")) != nil; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the place was never given back")
+		}
+	}
+}

@@ -1,0 +1,162 @@
+// Package gateway has the doors for gateways: Envoy's rate limit service over gRPC
+// and as /json, and /auth for nginx, Caddy and Traefik.
+//
+//	gRPC, /json ─► Envoy's request ─► descriptors ─┐
+//	/auth ─► the request that a gateway forwards ──┴─► rules ─► one engine call
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+
+	"github.com/cellproxy/cellproxy/internal/door/clientip"
+	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/metrics"
+	"github.com/cellproxy/cellproxy/internal/rules"
+)
+
+// The bounds on a request. docs/gateways.md lists them.
+const (
+	maxMessageBytes = 1 << 20
+	maxHeaderBytes  = 64 << 10
+	maxStreams      = 1024 // on one connection
+)
+
+// patience is how long a client has for a handshake, and for each request.
+const patience = 5 * time.Second
+
+// A door is a position in Doors.
+type door int
+
+const (
+	grpcDoor door = iota
+	jsonDoor
+	authDoor
+)
+
+// Doors are the metrics' names for the kinds of call.
+var Doors = []string{grpcDoor: "grpc", jsonDoor: "json", authDoor: "auth"}
+
+// Config is what a Server needs.
+type Config struct {
+	Engine engine.Store
+	Rules  *rules.Source
+	// Identity is whose rights the calls have.
+	Identity func() engine.Identity
+	// FirstCommand is the Call.Command that stands for the first of Doors.
+	FirstCommand int
+	// Timeout is the longest that the engine takes.
+	Timeout time.Duration
+	// Ready reports whether calls get decisions.
+	Ready func() bool
+
+	GRPCTLS, HTTPTLS *tls.Config
+	Token            string
+	Unprotected      bool
+	// TrustedProxies are the peers whose X-Forwarded-* headers /auth believes.
+	TrustedProxies []netip.Prefix
+	// MaxClients caps the connections of both doors together.
+	MaxClients int
+
+	Service
+
+	Log     *slog.Logger
+	Metrics *metrics.Metrics
+	// WarnRarely logs a topic now and then.
+	WarnRarely func(topic, message string, attrs ...any)
+}
+
+// A Server serves gateways until Shutdown.
+type Server struct {
+	Config
+	clients *clientip.Finder
+	grpc    *grpc.Server
+	http    *http.Server
+	health  *health.Server
+
+	connections atomic.Int64
+	leaving     context.Context // ends when the health checks start to fail
+	leave       context.CancelFunc
+	closing     context.Context // ends when the listeners close
+	close       context.CancelFunc
+	tasks       sync.WaitGroup
+}
+
+// Start serves in the background. Either listener may be nil.
+func Start(config Config, grpcListener, httpListener net.Listener) *Server {
+	s := &Server{Config: config, clients: clientip.New(clientip.Options{TrustedProxies: config.TrustedProxies, TrustUnix: true})}
+	s.leaving, s.leave = context.WithCancel(context.Background())
+	s.closing, s.close = context.WithCancel(context.Background())
+	s.grpc, s.http = s.newGRPC(), s.newHTTP()
+	// Serve returns only when Shutdown closes its listener.
+	if grpcListener != nil {
+		s.reportHealth()
+		s.tasks.Go(s.watchHealth)
+		s.tasks.Go(func() { _ = s.grpc.Serve(cappedListener{grpcListener, s}) })
+	}
+	if httpListener != nil {
+		httpListener = cappedListener{httpListener, s}
+		if s.HTTPTLS != nil {
+			httpListener = tls.NewListener(httpListener, s.HTTPTLS)
+		}
+		s.tasks.Go(func() { _ = s.http.Serve(httpListener) })
+	}
+	return s
+}
+
+// Leave makes the health checks fail for good. Calls are still served.
+func (s *Server) Leave() {
+	s.leave()
+	s.health.Shutdown()
+}
+
+// Shutdown stops accepting, and waits for the calls in flight. If ctx ends first,
+// it closes their connections, calls cutOff to end what they wait for, and returns ctx's error.
+func (s *Server) Shutdown(ctx context.Context, cutOff func()) error {
+	s.Leave()
+	s.close()
+	forced := make(chan struct{})
+	spare := context.AfterFunc(ctx, func() {
+		defer close(forced)
+		cutOff()
+		_ = s.http.Close()
+		s.grpc.Stop()
+	})
+	s.tasks.Go(s.grpc.GracefulStop)
+	_ = s.http.Shutdown(ctx) // fails only with ctx's error
+	s.tasks.Wait()
+	if spare() {
+		return nil
+	}
+	<-forced
+	return ctx.Err()
+}
+
+// decide takes a call that rules have filled in through the engine.
+func (s *Server) decide(d door, c *engine.Call, since time.Time) {
+	c.Command, c.Separable = s.FirstCommand+int(d), isSeparable(c)
+	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since})
+	if c.Err != nil && len(c.Charges) > 0 {
+		s.WarnRarely("gateway", "a gateway's call got no decision", "cause", c.Err)
+	}
+}
+
+// isSeparable reports whether a call has several charges, and makes them all whatever happens.
+func isSeparable(c *engine.Call) bool {
+	for i := range c.Charges {
+		if !c.Charges[i].Force {
+			return false
+		}
+	}
+	return len(c.Charges) > 1
+}

@@ -1,0 +1,93 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"strings"
+	"time"
+
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/cellproxy/cellproxy/internal/engine"
+)
+
+// streamWorkers is how many goroutines are kept for calls. A new one would first have to grow its stack.
+const streamWorkers = 256
+
+func (s *Server) newGRPC() *grpc.Server {
+	options := []grpc.ServerOption{
+		grpc.InTapHandle(s.openStream), grpc.NumStreamWorkers(streamWorkers), grpc.WaitForHandlers(true),
+		grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.ConnectionTimeout(patience),
+		// A window of fixed size spares the pings with which gRPC would measure one.
+		grpc.StaticConnWindowSize(maxMessageBytes), grpc.StaticStreamWindowSize(64 << 10),
+		grpc.KeepaliveParams(keepalive.ServerParameters{
+			Time: time.Minute, MaxConnectionAge: s.MaxConnectionAge, MaxConnectionAgeGrace: s.MaxConnectionAgeGrace,
+		}),
+		// gRPC's default would drop an Envoy that pings more than once in five minutes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+	}
+	if s.GRPCTLS != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(s.GRPCTLS)))
+	}
+	server := grpc.NewServer(options...)
+	s.health = health.NewServer()
+	rls.RegisterRateLimitServiceServer(server, rateLimitService{server: s})
+	healthpb.RegisterHealthServer(server, healthService{s.health, s.closing})
+	return server
+}
+
+// openStream sees a call's headers, before any of its message is read.
+func (s *Server) openStream(ctx context.Context, info *tap.Info) (context.Context, error) {
+	// A prober has no token, and learns nothing that it should not.
+	if !strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") {
+		from, _ := peer.FromContext(ctx)
+		var state *tls.ConnectionState
+		if secure, ok := from.AuthInfo.(credentials.TLSInfo); ok {
+			state = &secure.State
+		}
+		if err := s.admit(from.Addr.String(), state, bearer(info.Header["authorization"])); err != nil {
+			return ctx, status.Error(codes.Unauthenticated, err.Error())
+		}
+	}
+	if info.FullMethodName == healthpb.Health_Watch_FullMethodName {
+		return ctx, nil
+	}
+	// This ends a call whose message never comes. The end of the stream cancels it.
+	ctx, cancel := context.WithTimeout(ctx, patience+s.Timeout)
+	_ = cancel
+	return ctx, nil
+}
+
+type rateLimitService struct {
+	rls.UnimplementedRateLimitServiceServer
+	server *Server
+}
+
+func (r rateLimitService) ShouldRateLimit(_ context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	since := time.Now()
+	response, err := r.server.shouldRateLimit(grpcDoor, request)
+	if r.server.Observer != nil {
+		r.server.Observer.ServedGRPC(time.Since(since))
+	}
+	if err == nil {
+		return response, nil
+	}
+	code := codes.Unavailable
+	if _, bad := errors.AsType[BadRequest](err); bad {
+		code = codes.InvalidArgument
+	} else if errors.Is(err, engine.ErrOverloaded) {
+		code = codes.ResourceExhausted
+	}
+	return nil, status.Error(code, err.Error())
+}

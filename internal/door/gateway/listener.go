@@ -1,0 +1,52 @@
+package gateway
+
+import (
+	"net"
+	"sync"
+)
+
+// A cappedListener closes each connection past the server's cap at once.
+type cappedListener struct {
+	net.Listener
+	server *Server
+}
+
+func (l cappedListener) Accept() (net.Conn, error) {
+	s := l.server
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if s.connections.Add(1) <= int64(s.MaxClients) {
+			s.Metrics.Clients.Inc()
+			return &countedConn{Conn: conn, server: s}, nil
+		}
+		s.connections.Add(-1)
+		s.Metrics.ClientsClosed.WithLabelValues("max_clients").Inc()
+		s.WarnRarely("gateway_clients", "refused a gateway's connection: raise the limit on open files, or --max-clients")
+		_ = conn.Close()
+	}
+}
+
+type countedConn struct {
+	net.Conn
+	server *Server
+	closed sync.Once
+}
+
+func (c *countedConn) Close() error {
+	c.closed.Do(func() {
+		c.server.connections.Add(-1)
+		c.server.Metrics.Clients.Dec()
+	})
+	return c.Conn.Close()
+}
+
+// CloseWrite lets net/http get a refusal to a client that is still sending.
+func (c *countedConn) CloseWrite() error {
+	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package gateway
+
+import (
+	"fmt"
+	"time"
+
+	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	envoytype "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/rules"
+)
+
+// Service has the settings of Envoy's rate limit service.
+type Service struct {
+	// Headers, if set, are added to each response.
+	Headers *HeaderNames
+	// DynamicMetadata returns the request, and the metadata of the rules that it passed.
+	DynamicMetadata bool
+
+	// The rest are for `cellproxy envoy`.
+
+	// Shadow answers OK overall, whatever the statuses say.
+	Shadow bool
+	// AllQuotas says that every descriptor is a quota, even one with no limit.
+	AllQuotas bool
+	// Only400 makes /json answer every error with 400.
+	Only400 bool
+	// MaxConnectionAge and its grace are gRPC's. 0 is for ever.
+	MaxConnectionAge, MaxConnectionAgeGrace time.Duration
+	// Observer may be nil.
+	Observer Observer
+}
+
+// HeaderNames name the headers that describe the tightest limit.
+type HeaderNames struct{ Limit, Remaining, Reset string }
+
+// DefaultHeaderNames are those of Envoy's service.
+var DefaultHeaderNames = HeaderNames{"RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset"}
+
+// An Observer is told of each call to the service.
+type Observer interface {
+	// Decided is given the call after the engine. shadowed says that Service.Shadow hid a denial.
+	Decided(c *engine.Call, shadowed bool)
+	ServedGRPC(took time.Duration)
+}
+
+// A BadRequest is the caller's fault, and has charged nothing.
+type BadRequest string
+
+func (e BadRequest) Error() string { return string(e) }
+
+// shouldRateLimit is the service, for gRPC and /json.
+func (s *Server) shouldRateLimit(d door, request *rls.RateLimitRequest) (response *rls.RateLimitResponse, err error) {
+	since := time.Now()
+	var c engine.Call
+	var matches []rules.Match
+	var descriptors []rules.Descriptor
+	if descriptors, c.Err = descriptorsOf(request); c.Err == nil {
+		matches = s.Rules.Set().ApplyEach(&c, request.Domain, descriptors)
+	}
+	s.decide(d, &c, since)
+	shadowed := false
+	if c.Err == nil {
+		response, shadowed = s.respond(request, &c, matches)
+	}
+	if s.Observer != nil {
+		s.Observer.Decided(&c, shadowed)
+	}
+	return response, c.Err
+}
+
+func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
+	switch n := len(request.Descriptors); {
+	case request.Domain == "":
+		return nil, BadRequest("the request has no domain: give the domain of a rule file")
+	case n == 0:
+		return nil, BadRequest("the request has no descriptors: give at least one")
+	case n > rules.MaxDescriptors:
+		return nil, BadRequest(fmt.Sprintf("the request has %d descriptors: send at most %d", n, rules.MaxDescriptors))
+	}
+	descriptors := make([]rules.Descriptor, len(request.Descriptors))
+	for i, given := range request.Descriptors {
+		d := &descriptors[i]
+		d.Cost, d.Entries = costOf(request, given), make([]rules.Entry, len(given.GetEntries()))
+		for j, entry := range given.GetEntries() {
+			d.Entries[j] = rules.Entry{Name: entry.GetKey(), Value: entry.GetValue()}
+		}
+		if limit := given.GetLimit(); limit != nil {
+			d.Override = &rules.Override{Count: int64(limit.RequestsPerUnit), Unit: overrideUnits[limit.Unit]}
+			if d.Override.Unit == "" {
+				return nil, BadRequest(fmt.Sprintf("the limit of descriptor %d has no known unit: use SECOND, MINUTE, HOUR, DAY, MONTH or YEAR", i))
+			}
+		}
+	}
+	return descriptors, nil
+}
+
+var overrideUnits = map[envoytype.RateLimitUnit]string{
+	envoytype.RateLimitUnit_SECOND: "second", envoytype.RateLimitUnit_MINUTE: "minute", envoytype.RateLimitUnit_HOUR: "hour",
+	envoytype.RateLimitUnit_DAY: "day", envoytype.RateLimitUnit_MONTH: "month", envoytype.RateLimitUnit_YEAR: "year",
+}
+
+// costOf is the descriptor's own hits, of which 0 only checks, or else the request's, of which 0 means 1.
+func costOf(request *rls.RateLimitRequest, d *common.RateLimitDescriptor) int64 {
+	cost := int64(max(1, request.HitsAddend))
+	if own := d.GetHitsAddend(); own != nil {
+		cost = int64(min(own.Value, algorithm.MaxInteger))
+	}
+	if d.GetIsNegativeHits() {
+		return -cost
+	}
+	return cost
+}

@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"net"
+	"net/netip"
+
+	"github.com/cellproxy/cellproxy/internal/command"
+	"github.com/cellproxy/cellproxy/internal/door/gateway"
+	"github.com/cellproxy/cellproxy/internal/engine"
+)
+
+var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+
+func (s *Server) startGateways(maxClients int) {
+	c := &s.config
+	config := gateway.Config{
+		Engine: &s.engine, Rules: s.rules, Identity: func() engine.Identity { return engine.Identity{} },
+		FirstCommand: len(command.Described), Timeout: c.Timeout, Ready: s.decides,
+		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: c.TrustedProxies, MaxClients: maxClients,
+		Service: gateway.Service{DynamicMetadata: c.DynamicMetadata},
+		Log:     c.Log, Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,
+	}
+	if s.upstream != nil {
+		config.Identity = s.upstream.Identity
+	}
+	if len(c.TrustedProxies) == 0 {
+		config.TrustedProxies = loopback
+	}
+	if c.ResponseHeaders {
+		config.Headers = &gateway.DefaultHeaderNames
+	}
+	if s.envoy != nil {
+		s.envoy.adjust(&config, s)
+	}
+	s.gateways = gateway.Start(config, s.grpcListener, s.httpListener)
+	if s.grpcListener != nil {
+		c.Log.Info("serving Envoy's rate limit service", "addr", s.GRPCAddr().String())
+	}
+	if s.httpListener != nil {
+		c.Log.Info("serving /json and /auth", "addr", s.HTTPAddr().String())
+	}
+}
+
+// GRPCAddr is where the gRPC door listens, or nil.
+func (s *Server) GRPCAddr() net.Addr { return addrOf(s.grpcListener) }
+
+// HTTPAddr is where /json and /auth are served, or nil.
+func (s *Server) HTTPAddr() net.Addr { return addrOf(s.httpListener) }
+
+func addrOf(listener net.Listener) net.Addr {
+	if listener == nil {
+		return nil
+	}
+	return listener.Addr()
+}
