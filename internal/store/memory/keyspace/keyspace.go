@@ -30,6 +30,7 @@ type Space struct {
 	started time.Time
 	epoch   int64
 	budget  *Budget
+	stepped bool // the time is epoch: see Stepped
 
 	weight    atomic.Int64 // its part of the budget
 	keys      atomic.Int64 // records that are not marked as deleted
@@ -53,7 +54,12 @@ func (b *Budget) NewSpace() *Space {
 }
 
 // Now is Unix nanoseconds on a clock that setting the system's time does not move.
-func (s *Space) Now() int64 { return s.epoch + int64(time.Since(s.started)) }
+func (s *Space) Now() int64 {
+	if s.stepped {
+		return s.epoch
+	}
+	return s.epoch + int64(time.Since(s.started))
+}
 
 func (s *Space) shardOf(hash uint64) int { return int(hash & uint64(len(s.shards)-1)) }
 

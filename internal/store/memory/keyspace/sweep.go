@@ -70,6 +70,9 @@ func (s *Space) sweep(index, worth int) (freed int64, visited int) {
 }
 
 func (s *Space) startSweeping() {
+	if s.stepped {
+		return
+	}
 	if !s.sweeping.Load() && s.sweeping.CompareAndSwap(false, true) {
 		sweepAfter(weak.Make(s), sweepPeriod, 0)
 	}
