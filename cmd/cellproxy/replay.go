@@ -1,0 +1,114 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cellproxy/cellproxy/internal/accesslog"
+	"github.com/cellproxy/cellproxy/internal/door/replay"
+	"github.com/cellproxy/cellproxy/internal/rules"
+)
+
+type replayCommand struct {
+	Logs         []string `arg:"" optional:"" name:"log" help:"Common or combined access logs, JSON Lines or CSV, plain or gzip, in any order. With none, or with -, standard input."`
+	Rules        string   `required:"" placeholder:"PATH" help:"The rules to try: a YAML file, or a folder of them."`
+	Against      string   `env:"-" placeholder:"PATH" help:"Today's rules, to show who would be newly denied or newly allowed."`
+	Domain       string   `env:"-" placeholder:"NAME" help:"The domain to replay, if the rules have several."`
+	MergeDomains bool     `help:"Let one domain span several files, as for serve."`
+	JSON         bool     `env:"-" name:"json" help:"Print the report as JSON."`
+	HTML         string   `env:"-" name:"html" placeholder:"FILE" help:"Also write the report as a page, with charts."`
+}
+
+func (c *replayCommand) Run() (err error) {
+	config := replay.Config{Domain: c.Domain, Peaks: c.HTML != ""}
+	if config.Rules, err = c.load(c.Rules); err != nil {
+		return err
+	}
+	if c.Against != "" {
+		if config.Against, err = c.load(c.Against); err != nil {
+			return err
+		}
+	}
+	if err := c.replay(config); err != nil {
+		return fmt.Errorf("cellproxy: %w", err)
+	}
+	return nil
+}
+
+func (c *replayCommand) load(path string) (*rules.Set, error) {
+	set, warnings, err := rules.Options{MergeDomains: c.MergeDomains, ForGateway: true}.Load(path)
+	for _, warning := range warnings {
+		fmt.Fprintln(os.Stderr, warning)
+	}
+	return set, err
+}
+
+func (c *replayCommand) replay(config replay.Config) error {
+	if err := c.checkPagePath(); err != nil {
+		return err
+	}
+	var logs logFiles
+	defer logs.close()
+	if err := logs.open(c.Logs); err != nil {
+		return err
+	}
+	progress := &replayProgress{size: logs.size()}
+	for _, log := range logs {
+		config.Logs = append(config.Logs, accesslog.Log{Name: log.name, Reader: progress.counting(log.file)})
+	}
+	stop := progress.show(os.Stderr, isTerminal(os.Stderr))
+	report, err := replay.Run(config)
+	stop()
+	if err != nil {
+		return err
+	}
+	// The page comes first, since a pipe that closes early ends the process.
+	return errors.Join(c.writePage(report), c.print(report))
+}
+
+// checkPagePath runs before a long replay, and keeps "--html *.log" from replacing a log.
+func (c *replayCommand) checkPagePath() error {
+	if c.HTML == "" {
+		return nil
+	}
+	if folder, err := os.Stat(filepath.Dir(c.HTML)); err != nil || !folder.IsDir() {
+		return fmt.Errorf("--html: there is no folder %s: make it, or choose another", filepath.Dir(c.HTML))
+	}
+	info, err := os.Stat(c.HTML)
+	namedAsPage := slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(c.HTML)))
+	switch {
+	case err != nil:
+		return nil
+	case info.IsDir():
+		return fmt.Errorf("--html: %s is a folder: name a file, such as report.html", c.HTML)
+	case info.Size() > 0 && !namedAsPage:
+		return fmt.Errorf("--html would replace %s, which is not named as a page is: use a name that ends in .html", c.HTML)
+	}
+	return nil
+}
+
+func (c *replayCommand) writePage(report *replay.Report) error {
+	if c.HTML == "" {
+		return nil
+	}
+	var page bytes.Buffer
+	if err := report.WriteHTML(&page); err != nil {
+		return err
+	}
+	return os.WriteFile(c.HTML, page.Bytes(), 0o666)
+}
+
+func (c *replayCommand) print(report *replay.Report) error {
+	if !c.JSON {
+		return report.WriteText(os.Stdout)
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(report)
+}

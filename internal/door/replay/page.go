@@ -1,0 +1,51 @@
+package replay
+
+import (
+	"cmp"
+	_ "embed"
+	"html/template"
+	"io"
+	"slices"
+	"sync"
+)
+
+// maxDetailed is how many rules get charts. The table has them all.
+const maxDetailed = 50
+
+//go:embed page.html
+var pageSource string
+
+// pageTemplate escapes what a log or a rule has written.
+var pageTemplate = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page").Funcs(template.FuncMap{
+		"grouped": grouped, "counted": counted, "percent": percent, "about": about, "share": share,
+		"short": short, "printable": printable, "someOf": someOf, "summary": Change.summary,
+	}).Parse(pageSource))
+})
+
+type page struct {
+	*Report
+	Span     string
+	Timeline timeChart
+	Met      []RuleReport
+	Unmet    []string
+	Detailed []ruleDetail
+}
+
+type ruleDetail struct {
+	RuleReport
+	Peaks *peakChart // nil for a limit of 0
+}
+
+// WriteHTML writes the report as one page, which has no script and loads nothing.
+func (r *Report) WriteHTML(w io.Writer) error {
+	p := page{Report: r, Span: r.span(), Timeline: newTimeChart(&r.timeline)}
+	p.Met, p.Unmet = r.splitRules()
+	busiest := slices.SortedStableFunc(slices.Values(p.Met), func(a, b RuleReport) int {
+		return cmp.Or(cmp.Compare(b.Denied, a.Denied), cmp.Compare(b.Requests, a.Requests))
+	})
+	for _, rule := range busiest[:min(len(busiest), maxDetailed)] {
+		p.Detailed = append(p.Detailed, ruleDetail{rule, newPeakChart(&rule)})
+	}
+	return pageTemplate().Execute(w, p)
+}

@@ -1,0 +1,76 @@
+package replay
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+)
+
+// WriteText writes the report for a terminal.
+func (r *Report) WriteText(w io.Writer) error {
+	out := bufio.NewWriter(w) // it keeps the first error for Flush
+	fmt.Fprintf(out, "Replayed %s in the domain %s, from %s.\n", counted(r.Requests, "request"), printable(r.Domain), r.span())
+	fmt.Fprintf(out, "Allowed %s and denied %s (%s).\n", grouped(r.Allowed()), grouped(r.Denied), percent(r.Denied, r.Requests))
+	if r.Unmatched > 0 {
+		fmt.Fprintf(out, "%s met no limit.\n", counted(r.Unmatched, "request"))
+	}
+	if r.Skipped > 0 {
+		fmt.Fprintf(out, "Skipped %s:\n  %s\n", counted(r.Skipped, "line"), strings.Join(r.Problems, "\n  "))
+		if unnamed := r.Skipped - int64(len(r.Problems)); unnamed > 0 {
+			fmt.Fprintf(out, "  and %s more\n", grouped(unnamed))
+		}
+	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintf(out, "Warning: %s.\n", warning)
+	}
+	met, unmet := r.splitRules()
+	writeRules(out, met)
+	if len(unmet) > 0 {
+		fmt.Fprintf(out, "\nNo request met %s.\n", someOf(unmet))
+	}
+	for _, rule := range met {
+		if rule.Denied > 0 {
+			fmt.Fprintf(out, "\nMost denied by %s:\n", rule.title())
+			writeTop(out, rule.TopKeys)
+		}
+	}
+	if c := r.Against; c != nil {
+		fmt.Fprintf(out, "\nThe rules of --against denied %s (%s).\n", grouped(c.Denied), percent(c.Denied, r.Requests))
+		fmt.Fprintf(out, "Newly denied: %s\n", c.NewlyDenied.summary())
+		writeTop(out, c.NewlyDenied.TopKeys)
+		fmt.Fprintf(out, "Newly allowed: %s\n", c.NewlyAllowed.summary())
+		writeTop(out, c.NewlyAllowed.TopKeys)
+	}
+	return out.Flush()
+}
+
+func (r RuleReport) title() string {
+	if r.Shadow {
+		return printable(r.Rule) + " (shadow)"
+	}
+	return printable(r.Rule)
+}
+
+func writeRules(out *bufio.Writer, met []RuleReport) {
+	if len(met) == 0 {
+		return
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, "\nRULE\tLIMIT\tREQUESTS\tDENIED\tKEYS\tKEYS DENIED\n")
+	for _, r := range met {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", r.title(), r.Limit, grouped(r.Requests), grouped(r.Denied),
+			about(r.KeysEstimated)+grouped(r.Keys), about(r.KeysDeniedEstimated)+grouped(r.KeysDenied))
+	}
+	_ = table.Flush()
+}
+
+func writeTop(out *bufio.Writer, keys TopKeys) {
+	for _, key := range keys.Top {
+		fmt.Fprintf(out, "  %*s  %s\n", len(grouped(keys.Top[0].Requests)), grouped(key.Requests), key.Descriptor)
+	}
+	if keys.Shortfall > 0 {
+		fmt.Fprintf(out, "  There were too many keys to keep, so each count may be up to %s too low.\n", grouped(keys.Shortfall))
+	}
+}

@@ -1,0 +1,146 @@
+package replay
+
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/cellproxy/cellproxy/internal/rules"
+)
+
+// describe turns a key, whose format is in package rules, back into names and values.
+func describe(key string) string {
+	var entries []string
+	for part := range strings.SplitSeq(key, ":") {
+		if at := strings.IndexAny(part, "=~"); at >= 0 {
+			entries = append(entries, unescape(part[:at])+"="+unescape(part[at+1:]))
+		}
+	}
+	return strings.Join(entries, " ")
+}
+
+func unescape(text string) string {
+	plain, err := url.PathUnescape(text)
+	if err != nil { // the key was cut inside an escape
+		return text
+	}
+	return printable(plain)
+}
+
+// printable quotes text that has a space, a quote, or anything that a terminal would not simply show.
+func printable(text string) string {
+	needsQuotes := func(r rune) bool { return r == ' ' || r == '"' || !unicode.IsPrint(r) }
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, needsQuotes) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// describeLimit gives, for example, "60 per minute, fixed".
+func describeLimit(rule *rules.Rule) string {
+	text := fmt.Sprintf("%s per %s, %s", grouped(rule.Count), periodOf(rule), rule.Algorithm)
+	if rule.Burst != rule.Count {
+		text += ", burst " + grouped(rule.Burst)
+	}
+	return text
+}
+
+func periodOf(rule *rules.Rule) string {
+	switch {
+	case rule.Period > 0:
+		return describeSpan(rule.Period)
+	case rule.Unit.Multiple == 1: // a calendar has only a Unit
+		return rule.Unit.Name
+	}
+	return counted(rule.Unit.Multiple, rule.Unit.Name)
+}
+
+// describeSpan gives, for example, "minute" or "10 seconds".
+func describeSpan(span time.Duration) string {
+	units := []struct {
+		name   string
+		length time.Duration
+	}{{"day", 24 * time.Hour}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}}
+	for _, unit := range units {
+		if span == unit.length {
+			return unit.name
+		}
+		if span%unit.length == 0 {
+			return counted(int64(span/unit.length), unit.name)
+		}
+	}
+	return span.String()
+}
+
+// grouped writes a count with commas.
+func grouped(n int64) string {
+	if n < 1000 {
+		return strconv.FormatInt(n, 10)
+	}
+	return fmt.Sprintf("%s,%03d", grouped(n/1000), n%1000)
+}
+
+// short is grouped for a chart's axis, where it writes large round numbers as 20k or 1M.
+func short(n int64) string {
+	switch {
+	case n >= 1e6 && n%1e6 == 0:
+		return grouped(n/1e6) + "M"
+	case n >= 1e4 && n%1e3 == 0:
+		return grouped(n/1e3) + "k"
+	}
+	return grouped(n)
+}
+
+// counted gives "1 key" or "2 keys".
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return grouped(n) + " " + noun
+}
+
+// about marks a figure that is an estimate.
+func about(estimated bool) string {
+	if estimated {
+		return "~"
+	}
+	return ""
+}
+
+// percent never rounds some to none, or most to all.
+func percent(part, whole int64) string {
+	switch part {
+	case 0:
+		return "0%"
+	case whole:
+		return "100%"
+	}
+	share := 100 * float64(part) / float64(whole)
+	switch {
+	case share < 0.1:
+		return "<0.1%"
+	case share > 99.9:
+		return ">99.9%"
+	}
+	return fmt.Sprintf("%.1f%%", share)
+}
+
+// span says when the requests came.
+func (r *Report) span() string {
+	to := r.To.Format(time.DateTime)
+	if r.To.Format(time.DateOnly) == r.From.Format(time.DateOnly) {
+		to = r.To.Format(time.TimeOnly)
+	}
+	return fmt.Sprintf("%s to %s UTC", r.From.Format(time.DateTime), to)
+}
+
+func (c Change) summary() string {
+	if c.Requests == 0 {
+		return "none"
+	}
+	return counted(c.Requests, "request") + " from " + about(c.KeysEstimated) + counted(c.Keys, "key")
+}
