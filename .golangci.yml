@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [clients, cellmodule, envoyservice]
+  build-tags: [clients, cellmodule, envoyservice, reallog]
 
 linters:
   default: standard

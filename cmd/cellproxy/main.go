@@ -25,6 +25,7 @@ type commands struct {
 	Load   loadCommand   `cmd:"" help:"Load the scripts, or the function library, into a Redis."`
 	Doctor doctorCommand `cmd:"" help:"Find out whether a Redis will do; the exit status is 1 if limiting would not work."`
 	Health healthCommand `cmd:"" help:"Ask a running cellproxy how it is; the exit status is 1 if it is not well."`
+	Replay replayCommand `cmd:"" help:"Run a log through rules, in memory, and report what they would deny."`
 
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }

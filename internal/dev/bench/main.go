@@ -30,6 +30,7 @@ var sections = []section{
 	{"algorithms", algorithms}, {"state", stateSizes}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
 	{"gateways", gateways},
+	{"replay", replayLogs},
 }
 
 // A failure ends the run. It is a panic, so that the servers are stopped on the way out.
