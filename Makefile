@@ -11,15 +11,15 @@ GOTEST = scripts/gotest.sh -count=1 $(TESTFLAGS)
 REDIS_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
 	awk '/\/internal\/dev\/testredis/ || $$1 ~ /\/(integration|compat)(\/|$$)/ { print $$1 }')
 
-.PHONY: test lint linter test-matrix test-clients soak bench dist generate redis lua
+.PHONY: test lint linter test-matrix test-clients soak bench dist generate redis programs
 
-test: redis lua
+test: redis programs
 	$(GOTEST) -race ./...
 
 lint: $(LINT)
 	$(LINT) run ./...
 
-test-matrix: lua
+test-matrix: programs
 	@failed=; for image in $(IMAGES); do \
 		echo "== $$image"; \
 		CELLPROXY_TEST_SERVER=container CELLPROXY_TEST_IMAGE=$$image $(GOTEST) -race $(REDIS_PACKAGES) || failed="$$failed $$image"; \
@@ -48,8 +48,12 @@ redis:
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
 		{ [ "$$CELLPROXY_TEST_SERVER" != local ] && docker info >/dev/null 2>&1; } || scripts/need.sh redis-server
 
-lua:
-	@command -v lua5.4 >/dev/null || scripts/need.sh lua5.4
+# The other programs that tests run.
+programs:
+	@missing=; for program in lua5.4 nginx caddy prometheus chromium; do \
+		PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || missing="$$missing $$program"; \
+	done; \
+	[ -z "$$missing" ] || scripts/need.sh $$missing
 
 linter: $(LINT)
 

@@ -3,6 +3,8 @@ package gateway
 import (
 	"net"
 	"sync"
+
+	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 // A cappedListener closes each connection past the server's cap at once.
@@ -20,7 +22,7 @@ func (l cappedListener) Accept() (net.Conn, error) {
 		}
 		if s.connections.Add(1) <= int64(s.MaxClients) {
 			s.Metrics.Clients.Inc()
-			return &countedConn{Conn: conn, server: s}, nil
+			return &countedConn{Conn: socket.Wrap(conn), server: s}, nil
 		}
 		s.connections.Add(-1)
 		s.Metrics.ClientsClosed.WithLabelValues("max_clients").Inc()
@@ -29,8 +31,9 @@ func (l cappedListener) Accept() (net.Conn, error) {
 	}
 }
 
+// A countedConn keeps CloseWrite, with which net/http gets a refusal to a client that is still sending.
 type countedConn struct {
-	net.Conn
+	socket.Conn
 	server *Server
 	closed sync.Once
 }
@@ -41,12 +44,4 @@ func (c *countedConn) Close() error {
 		c.server.Metrics.Clients.Dec()
 	})
 	return c.Conn.Close()
-}
-
-// CloseWrite lets net/http get a refusal to a client that is still sending.
-func (c *countedConn) CloseWrite() error {
-	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
-	}
-	return nil
 }
