@@ -69,6 +69,7 @@ func (s *sender) answerAway(name string, req *resp.Request) error {
 	case name == "post" || name == "host:":
 		return client.ErrHTTP
 	}
+	s.forgetAway(name, req)
 	reply := s.replyAway(name, req)
 	s.client.Replies = reply.Append(s.client.Replies, state.Protocol)
 	state.Primer = nil

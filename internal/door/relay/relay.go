@@ -50,6 +50,8 @@ type Door struct {
 	Rules    *rules.Source      // nil without rules
 	Scripts  *appscript.Map
 	Ports    *ports.Ports
+	// Local are the steps of Engine that answer for keys by themselves.
+	Local []engine.LocalAnswers
 	// Timeout is the longest wait for a limiter call in place.
 	Timeout time.Duration
 	// AnswersInOutage reports whether some call's outage policy is not "error", so

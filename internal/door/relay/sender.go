@@ -89,7 +89,7 @@ func (s *sender) Serve(name []byte, req *resp.Request) error {
 		return s.limit(limiter, req)
 	}
 	if s.claimKeys(name, req) {
-		return s.forward(req, expect{})
+		return s.forward(req, s.expectationOf(name, req))
 	}
 	if !s.laneCalls.empty() {
 		if err := s.Flush(); err != nil {
@@ -108,7 +108,7 @@ func (s *sender) Serve(name []byte, req *resp.Request) error {
 // relay sends a command that has no lane call waiting before it.
 func (s *sender) relay(name []byte, req *resp.Request) error {
 	if s.claimKeys(name, req) {
-		return s.forward(req, expect{})
+		return s.forward(req, s.expectationOf(name, req))
 	}
 	if s.blocks(name) {
 		s.beforeBlocking()
@@ -120,7 +120,7 @@ func (s *sender) relay(name []byte, req *resp.Request) error {
 	if len(req.Args)+req.Left == 0 {
 		return s.forward(req, expect{kind: blank})
 	}
-	return s.forward(req, expect{})
+	return s.forward(req, s.expectationOf(name, req))
 }
 
 // forward sends a request as it came.

@@ -6,7 +6,6 @@
 package lease
 
 import (
-	"strings"
 	"sync"
 	"time"
 
@@ -31,12 +30,6 @@ type Scope struct {
 	DB   int
 }
 
-type name struct {
-	Scope
-	key   string
-	limit cell.Limit
-}
-
 // A Table is safe for concurrent use.
 type Table struct {
 	interval time.Duration
@@ -44,12 +37,14 @@ type Table struct {
 
 	mu sync.Mutex
 	// A key that is not used for a whole generation is forgotten.
-	young, old map[name]*entry
+	young, old generation
 	born       time.Duration
 }
 
 // Times in an entry count from the Table's epoch.
 type entry struct {
+	variant variant
+
 	window        time.Duration
 	calls, demand [2]int64 // in this window, and in the one before
 
@@ -66,7 +61,7 @@ type entry struct {
 
 // New returns a Table that answers by itself for up to interval.
 func New(interval time.Duration) *Table {
-	return &Table{interval: interval, epoch: time.Now(), young: map[name]*entry{}}
+	return &Table{interval: interval, epoch: time.Now(), young: newGeneration()}
 }
 
 // Covers reports whether a Table may answer c.
@@ -80,13 +75,29 @@ func Covers(c *engine.Call) bool {
 
 // Forget drops what is known of c's keys, as after a refund.
 func (t *Table) Forget(scope Scope, c *engine.Call) {
+	for i := range c.Charges {
+		t.Drop(scope.DB, c.Charges[i].Key)
+	}
+}
+
+// Empty implements engine.LocalAnswers. A Table can gain an answer while a deletion
+// is on its way, so it never says that it is.
+func (*Table) Empty() bool { return false }
+
+// Drop implements engine.LocalAnswers.
+func (t *Table) Drop(db int, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i := range c.Charges {
-		n := name{scope, c.Charges[i].Key, cell.LimitOf(&c.Charges[i].Limit)}
-		delete(t.young, n)
-		delete(t.old, n)
-	}
+	delete(t.young.byPlace, place{db, key})
+	delete(t.old.byPlace, place{db, key})
+}
+
+// DropOwn implements engine.LocalAnswers.
+func (t *Table) DropOwn(id engine.Identity, key string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.young.dropUser(place{id.DB, key}, id.Name())
+	t.old.dropUser(place{id.DB, key}, id.Name())
 }
 
 // A Batch is the working memory for Decide. The zero value is ready.
@@ -125,7 +136,7 @@ func (t *Table) sort(b *Batch, scope Scope, first bool) (now time.Duration) {
 	for _, c := range todo {
 		var res cell.Result
 		charge := c.GCRA(0)
-		e := t.entry(name{scope, c.Key(), charge.Limit}, now)
+		e := t.entry(place{scope.DB, c.Key()}, variant{scope.User, charge.Limit}, now)
 		if first {
 			e.count(charge.Cost, now, t.interval)
 		}
@@ -170,17 +181,16 @@ func (t *Table) ask(b *Batch, asked time.Duration, store func([]*engine.Call)) {
 	answered = true
 }
 
-func (t *Table) entry(n name, now time.Duration) *entry {
-	if now-t.born > 2*t.interval || len(t.young) >= MaxKeys {
-		t.young, t.old, t.born = map[name]*entry{}, t.young, now
+func (t *Table) entry(at place, v variant, now time.Duration) *entry {
+	if now-t.born > 2*t.interval || t.young.added >= MaxKeys {
+		t.young, t.old, t.born = newGeneration(), t.young, now
 	}
-	e := t.young[n]
+	e := t.young.find(at, v)
 	if e == nil {
-		if e = t.old[n]; e == nil {
-			e = &entry{window: now}
+		if e = t.old.find(at, v); e == nil {
+			e = &entry{variant: v, window: now}
 		}
-		n.key = strings.Clone(n.key)
-		t.young[n] = e
+		t.young.add(at, e)
 	}
 	return e
 }

@@ -68,7 +68,7 @@ func TestStateIsBoundedAndKeepsAHotKey(t *testing.T) {
 				t.Fatalf("after %d other keys, local is %v", i, local)
 			}
 		}
-		if held := len(table.young) + len(table.old); held > 2*MaxKeys {
+		if held := len(table.young.byPlace) + len(table.old.byPlace); held > 2*MaxKeys {
 			t.Fatalf("%d keys are held", held)
 		}
 	}
@@ -84,8 +84,8 @@ func TestIdleKeysAreForgotten(t *testing.T) {
 			decide(table, Scope{}, hourly(key, 5), new(bucket).decide)
 			time.Sleep(3 * time.Second)
 		}
-		idle := name{key: "idle", limit: hourly("", 5).GCRA(0).Limit}
-		if table.young[idle] != nil || table.old[idle] != nil {
+		idle := place{key: "idle"}
+		if table.young.byPlace[idle].first != nil || table.old.byPlace[idle].first != nil {
 			t.Error("the idle key is still held")
 		}
 	})

@@ -50,15 +50,14 @@ func (t *Table) Wrap(next engine.Store, leasable func(*engine.Call) bool) engine
 func scopeOf(id engine.Identity) Scope { return Scope{User: id.Name(), DB: id.DB} }
 
 // forgetOutdated drops the local answers that these calls have made wrong: a denial
-// after a refund, and tokens in hand after an overdraft.
+// after a refund or a reset, and tokens in hand after an overdraft.
 func (t *Table) forgetOutdated(id engine.Identity, calls []*engine.Call) {
 	for _, c := range calls {
 		for i := range c.Charges {
 			charge := &c.Charges[i]
 			overdraws := charge.Force && charge.Verdict.Denied
-			if !c.Peek && (charge.SignedCost() < 0 || overdraws) {
-				t.Forget(scopeOf(id), c)
-				break
+			if !c.Peek && (charge.Frees() || overdraws) {
+				engine.Forget(t, id, charge.Key, c.Err)
 			}
 		}
 	}

@@ -39,7 +39,7 @@ func (p *Policy) Answer(id engine.Identity, c *engine.Call) {
 	}
 	if len(local) > 0 && len(local) == len(c.Charges) {
 		c.Source, c.Err = engine.Fallback, nil
-		p.local.Decide(id, c)
+		p.Local.Decide(id, c)
 		return
 	}
 
@@ -80,7 +80,7 @@ func (p *Policy) decideLocally(id engine.Identity, c *engine.Call, positions []i
 		// This stands for the other limits, so that only forced charges are made.
 		part.Add("", algorithm.Limit{Algorithm: algorithm.Closed}, 0)
 	}
-	p.local.Decide(id, &part)
+	p.Local.Decide(id, &part)
 	for n, i := range positions {
 		c.Charges[i].Verdict = part.Charges[n].Verdict
 	}

@@ -35,13 +35,14 @@ func Parse(name string) (Mode, error) {
 
 // A Policy is a mode, and its state.
 type Policy struct {
-	Mode  Mode
-	local *memory.PerUser
+	Mode Mode
+	// Local is the state of the mode of that name.
+	Local *memory.PerUser
 }
 
 // New returns a policy. maxKeys caps the state of Local.
 func New(mode Mode, maxKeys int) *Policy {
-	return &Policy{Mode: mode, local: memory.NewPerUser(maxKeys)}
+	return &Policy{Mode: mode, Local: memory.NewPerUser(maxKeys)}
 }
 
 // Wrap answers the calls that next fails with an outage, for callers whose
@@ -49,15 +50,31 @@ func New(mode Mode, maxKeys int) *Policy {
 func (p *Policy) Wrap(next engine.Store, trusted func(engine.Credentials) bool) engine.Store {
 	return engine.StoreFunc(func(r *engine.Request) {
 		next.Decide(r)
-		if r.Exact || !slices.ContainsFunc(r.Calls, inOutage) || !trusted(r.Identity.Credentials) {
+		answers := !r.Exact && slices.ContainsFunc(r.Calls, inOutage) && trusted(r.Identity.Credentials)
+		if !answers && p.Local.Empty() {
 			return
 		}
 		for _, c := range r.Calls {
-			if inOutage(c) {
+			switch {
+			case c.Err == nil:
+				p.forgetFreed(r.Identity, c)
+			case !answers || !inOutage(c):
+			case c.Admin != nil: // it keeps its error, since an answer would pass for the store's
+				p.forgetFreed(r.Identity, c)
+			default:
 				p.Answer(r.Identity, c)
 			}
 		}
 	})
+}
+
+// forgetFreed drops the local state of the keys that a call refunds or resets.
+func (p *Policy) forgetFreed(id engine.Identity, c *engine.Call) {
+	for i := range c.Charges {
+		if charge := &c.Charges[i]; charge.Frees() && !c.Peek {
+			engine.Forget(p.Local, id, charge.Key, c.Err)
+		}
+	}
 }
 
 func inOutage(c *engine.Call) bool { return c.Err != nil && errors.Is(c.Err, engine.ErrOutage) }

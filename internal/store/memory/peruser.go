@@ -28,7 +28,7 @@ func NewPerUser(maxKeys int) *PerUser {
 
 // Decide gives a call its verdicts or its error.
 func (p *PerUser) Decide(id engine.Identity, c *engine.Call) {
-	prefix := strconv.Itoa(id.DB) + ":"
+	prefix := prefixOf(id.DB)
 	for i := range c.Charges {
 		c.Charges[i].Key = prefix + c.Charges[i].Key
 	}
@@ -36,6 +36,39 @@ func (p *PerUser) Decide(id engine.Identity, c *engine.Call) {
 	for i := range c.Charges {
 		c.Charges[i].Key = c.Charges[i].Key[len(prefix):]
 	}
+}
+
+func prefixOf(db int) string { return strconv.Itoa(db) + ":" }
+
+// Empty implements engine.LocalAnswers.
+func (p *PerUser) Empty() bool { return p.budget.Held() == 0 }
+
+// Drop implements engine.LocalAnswers.
+func (p *PerUser) Drop(db int, key string) {
+	if p.Empty() {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, space := range p.spaces {
+		remove(space, prefixOf(db)+key)
+	}
+}
+
+// DropOwn implements engine.LocalAnswers.
+func (p *PerUser) DropOwn(id engine.Identity, key string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if space := p.spaces[id.Name()]; space != nil {
+		remove(space, prefixOf(id.DB)+key)
+	}
+}
+
+func remove(space *keyspace.Space, key string) {
+	var entry keyspace.Entry
+	entry.Open(space, key)
+	defer entry.Close()
+	entry.Delete()
 }
 
 func (p *PerUser) space(user string) *keyspace.Space {

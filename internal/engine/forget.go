@@ -1,0 +1,32 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm/erase"
+)
+
+// Frees reports whether the charge is a refund or a reset.
+func (c *Charge) Frees() bool { return c.SignedCost() < 0 || c.Limit.Algorithm == erase.Algorithm }
+
+// LocalAnswers is what a step keeps in order to answer for keys without the store.
+type LocalAnswers interface {
+	// Empty reports that there is surely nothing to drop. It is cheap.
+	Empty() bool
+	// Drop is for a key that the store has changed. It drops every user's answers.
+	Drop(db int, key string)
+	// DropOwn drops one user's answers, and so needs no right to the key.
+	DropOwn(id Identity, key string)
+}
+
+// Forget drops the local answers for a key that a caller has tried to reset, delete
+// or refund. err is how that ended. In an outage nobody has judged the caller's
+// rights, so it loses only its own. After any other error, the key is as it was.
+func Forget(local LocalAnswers, id Identity, key string, err error) {
+	switch {
+	case err == nil:
+		local.Drop(id.DB, key)
+	case errors.Is(err, ErrOutage):
+		local.DropOwn(id, key)
+	}
+}
