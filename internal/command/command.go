@@ -26,6 +26,8 @@ type Command struct {
 	parse func(args []string, set *rules.Set, c *engine.Call) error
 	// reply appends the verdicts, in a form that is the same in RESP2 and RESP3.
 	reply func(dst []byte, c *engine.Call) []byte
+	// report takes its place for a command that inspects or resets limits: see engine.Admin.
+	report func(c *engine.Call) resp.Value
 	// errorPrefix starts errors that have no code of Redis's.
 	errorPrefix string
 	// leased says that --sync-interval covers it.
@@ -46,6 +48,9 @@ var table = []*Command{
 	smyteCommand{unit: 1, takes: true, session: true}.named("rl.psessionize"),
 	{Command: module.Command{Name: "cl.acquire", Keyed: true}, parse: parseAcquire, reply: replyAcquire, errorPrefix: "ERR "},
 	{Command: module.Command{Name: "cl.release", Keyed: true}, parse: parseRelease, reply: replyRelease, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.explain", Inspects: true}, parse: parseExplain, report: reportExplain, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.reset"}, parse: parseReset, report: reportReset, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.top", Inspects: true}, parse: parseTop, report: reportTop, errorPrefix: "ERR "},
 }
 
 // Described is the table as COMMAND shows it, in the order of Call.Command.
@@ -63,8 +68,20 @@ func init() {
 // Find returns the limiter command with a name in lower case, or nil.
 func Find(name []byte) *Command { return byName[string(name)] }
 
-// Leased reports whether --sync-interval covers the call's command.
-func Leased(c *engine.Call) bool { return table[c.Command].leased }
+// Labels names each value of Call.Command for the meter. A command that is not counted has "".
+func Labels() []string {
+	labels := make([]string, len(table))
+	for i, c := range table {
+		if c.report == nil {
+			labels[i] = c.Name
+		}
+	}
+	return labels
+}
+
+// Leased reports whether --sync-interval covers the call's command. Other doors'
+// calls have numbers past the table's end.
+func Leased(c *engine.Call) bool { return c.Command < len(table) && table[c.Command].leased }
 
 // ErrTooLarge refuses a request that is not held whole.
 var ErrTooLarge = fmt.Errorf("the request is over cellproxy's limit of %d MiB or %d arguments: send less", resp.MaxHeld>>20, resp.MaxArgs)
@@ -73,21 +90,29 @@ var ErrTooLarge = fmt.Errorf("the request is over cellproxy's limit of %d MiB or
 // charges. Its keys are views of the request. set is nil where there are no rules.
 func (cmd *Command) Read(req *resp.Request, set *rules.Set, c *engine.Call) {
 	c.Reset()
+	if cmd.report != nil {
+		c.Admin = new(engine.Admin)
+	}
 	err := ErrTooLarge
 	if req.Left == 0 {
 		err = cmd.parse(req.Args[1:], set, c)
 	}
 	if err != nil {
+		admin := c.Admin
 		c.Reset()
+		c.Admin = admin
 	}
 	c.Command, c.Err = cmd.position, err
 }
 
-// AppendReply appends the reply to a call that has been through the engine.
-func AppendReply(dst []byte, c *engine.Call) []byte {
+// AppendReply appends the reply to a call that has been through the engine, in protocol 2 or 3.
+func AppendReply(dst []byte, c *engine.Call, protocol int) []byte {
 	cmd := table[c.Command]
 	if c.Err != nil {
 		return redcon.AppendError(dst, cmd.ErrorText(c.Err))
+	}
+	if cmd.report != nil {
+		return cmd.report(c).Append(dst, protocol)
 	}
 	return cmd.reply(dst, c)
 }

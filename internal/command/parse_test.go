@@ -146,7 +146,7 @@ func TestACallIsReadAndAnsweredWithFewAllocations(t *testing.T) {
 		"cl.check api ip=1 AND user=7":                                   2,
 	} {
 		next := read(line, p)
-		allocations := testing.AllocsPerRun(100, func() { command.AppendReply(reply, next()) })
+		allocations := testing.AllocsPerRun(100, func() { command.AppendReply(reply, next(), 2) })
 		if c := next(); allocations > most || c.Err != nil || len(c.Charges) == 0 {
 			t.Errorf("%s: %v allocations, for %+v", line, allocations, c)
 		}

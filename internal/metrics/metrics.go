@@ -8,12 +8,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 )
 
 // Metrics are one server's.
 type Metrics struct {
 	registry    *prometheus.Registry
 	ruleReloads *prometheus.CounterVec
+	rulesStale  prometheus.Gauge
 
 	Decisions      *prometheus.CounterVec // command, outcome, source
 	Latency        prometheus.Histogram
@@ -24,6 +26,7 @@ type Metrics struct {
 	Clients        prometheus.Gauge
 	ClientsClosed  *prometheus.CounterVec // reason
 	RuleDecisions  *prometheus.CounterVec // domain, rule, outcome
+	Unmatched      *prometheus.CounterVec // domain
 }
 
 // New registers everything. buffered reports the bytes of replies that wait for clients.
@@ -35,7 +38,7 @@ func New(buffered func() float64) *Metrics {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "buffered_reply_bytes", Help: "Replies that wait for clients to read them."}, buffered)
-	return &Metrics{
+	m := &Metrics{
 		registry:  registry,
 		Decisions: counters("decisions_total", "Limiter calls.", "command", "outcome", "source"),
 		Latency: with.NewHistogram(prometheus.HistogramOpts{
@@ -54,7 +57,17 @@ func New(buffered func() float64) *Metrics {
 		ClientsClosed: counters("clients_closed_total", "Clients that the proxy refused or closed.", "reason"),
 		RuleDecisions: counters("rule_decisions_total", "CL.CHECK's decisions for each rule.", "domain", "rule", "outcome"),
 		ruleReloads:   counters("rule_reloads_total", "Attempts to load changed rules.", "result"),
+		Unmatched:     counters("unmatched_requests_total", "Requests in which no descriptor met any rule.", "domain"),
+		rulesStale:    with.NewGauge(prometheus.GaugeOpts{Name: "rules_stale", Help: "1 if the last reload failed, so that older rules are in force."}),
 	}
+	// rate() misses the first event of a series that does not start at 0, and these are rare ones that alerts watch.
+	for _, reason := range []string{"max_clients", "buffered_replies", "panic"} {
+		m.ClientsClosed.WithLabelValues(reason)
+	}
+	for _, result := range []string{"ok", "error"} {
+		m.ruleReloads.WithLabelValues(result)
+	}
+	return m
 }
 
 // Handler serves Prometheus's formats.
@@ -64,9 +77,17 @@ func (m *Metrics) Handler() http.Handler {
 
 // CountReload counts an attempt to load changed rules.
 func (m *Metrics) CountReload(ok bool) {
-	result := "error"
+	result, stale := "error", 1.0
 	if ok {
-		result = "ok"
+		result, stale = "ok", 0
 	}
+	m.rulesStale.Set(stale)
 	m.ruleReloads.WithLabelValues(result).Inc()
+}
+
+// Count reads a counter.
+func Count(counter prometheus.Counter) int64 {
+	var metric dto.Metric
+	_ = counter.Write(&metric) // fails only for a type of metric that does not exist
+	return int64(metric.GetCounter().GetValue())
 }

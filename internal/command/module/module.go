@@ -25,6 +25,8 @@ type Command struct {
 	Keys func(args []string) []string
 	// ReadOnly says that it only reads its keys.
 	ReadOnly bool
+	// Inspects says that it is no limiter, and writes nothing.
+	Inspects bool
 }
 
 // Commands is every limiter command.
@@ -127,7 +129,11 @@ func (c Command) entry(like resp.Value) resp.Value {
 	if c.Keyed {
 		key = 1
 	}
-	entry := Entry(c.Name, -1, []string{"write", "module"}, key, key)
+	access := "write"
+	if c.Inspects {
+		access = "readonly"
+	}
+	entry := Entry(c.Name, -1, []string{access, "module"}, key, key)
 	if len(like.Items) > 0 {
 		entry.Items = entry.Items[:min(len(like.Items), Fields7)]
 	}

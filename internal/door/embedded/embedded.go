@@ -159,7 +159,7 @@ func (b *backend) decide() {
 	b.request.Identity, b.request.Calls, b.request.Via = b.session.Identity, b.calls.List, b.store
 	b.door.Engine.Decide(&b.request)
 	for _, c := range b.calls.List {
-		b.client.Replies = command.AppendReply(b.client.Replies, c)
+		b.client.Replies = command.AppendReply(b.client.Replies, c, b.session.Protocol)
 	}
 	b.calls.Clear()
 }

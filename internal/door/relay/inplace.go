@@ -20,14 +20,26 @@ func (r *receiver) timed(e *expect) bool {
 	return e.kind == decision && !e.inner && !r.session().InTransaction()
 }
 
+// unknownUser is no user of Redis's, whose names have no spaces.
+var unknownUser = engine.Credentials{Given: true, User: "not known"}
+
+var errUnknownUser = errors.New("cellproxy cannot tell which user this connection has: send AUTH")
+
 // answer takes e's call through the engine, and writes its reply.
 func (r *receiver) answer(e *expect, store engine.StoreFunc) {
 	request, c := &e.call.request, e.call.call
 	request.Identity, request.Via = r.session().Identity, store
 	request.Exact = !r.timed(e) || r.session().Trust != session.Accepted
+	if r.session().Trust == session.Unsure {
+		// Its denials must not be shown to the user that it may not be, nor the other way round.
+		request.Identity.Credentials = unknownUser
+		if c.AsksForTop() {
+			c.Err = errUnknownUser
+		}
+	}
 	r.door.Engine.Decide(request)
 	if r.sink(e) != nil && !signedOut(c) {
-		r.out = command.AppendReply(r.out, c)
+		r.out = command.AppendReply(r.out, c, r.session().Protocol)
 	}
 }
 

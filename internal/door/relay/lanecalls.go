@@ -83,7 +83,8 @@ func (s *sender) addLaneCall() error {
 	}
 	l.places = append(l.places, place{len(o.request), len(o.expects)})
 	o.fence, s.own.forecast.inPlace = len(o.expects), 0
-	if len(l.places) < batch.MaxJobWeight {
+	// An Admin's reply can be large, so such calls do not pile up.
+	if len(l.places) < batch.MaxJobWeight && l.list()[len(l.places)-1].Admin == nil {
 		return nil
 	}
 	return s.Flush()
@@ -111,7 +112,7 @@ func (s *sender) decideLaneCalls() error {
 		return nil
 	}
 	for _, c := range l.list() {
-		s.client.Replies = command.AppendReply(s.client.Replies, c)
+		s.client.Replies = command.AppendReply(s.client.Replies, c, s.session().Protocol)
 	}
 	return s.client.WriteReplies()
 }
@@ -217,7 +218,7 @@ func (s *sender) interleave() {
 			continue
 		}
 		start := len(replies)
-		replies = command.AppendReply(replies, c)
+		replies = command.AppendReply(replies, c, s.session().Protocol)
 		o.expect(expect{kind: ready, text: resp.View(replies[start:]), size: len(replies) - start})
 	}
 	o.expects = append(o.expects, others.expects[done.expects:]...)

@@ -89,7 +89,7 @@ func (s *sender) dispatch(c *engine.Call, key *string) error {
 		if forecast := &s.own.forecast; forecast.subscribes && !forecast.inMulti {
 			s.probe(func(*receiver, *resp.Value) {}, "ECHO", "") // for the words in which Redis refuses a subscriber
 		}
-		s.outgoing.expect(expect{kind: local, call: newCallInPlace(c)})
+		s.outgoing.expect(expect{kind: local, call: newCallInPlace(c), size: command.ReportSize(c.Admin)})
 	default:
 		s.sendInPlace(c, key)
 	}
@@ -104,6 +104,10 @@ func (s *sender) factsOf(c *engine.Call, key *string) facts {
 		linked: s.link != nil, plain: s.session().Plain(), inTransaction: s.session().InTransaction(),
 		behind:  s.due(forecast.barrier) || s.keysInUse(c),
 		mayWait: !s.due(forecast.blocker), callsInPlace: forecast.inPlace,
+	}
+	if c.AsksForTop() {
+		// Any request that is still due may be a denial which it must show.
+		f.behind = f.behind || !s.outgoing.empty() || s.due(s.own.posted.posts)
 	}
 	if !f.linked {
 		return f
@@ -124,7 +128,7 @@ func newCallInPlace(c *engine.Call) *callInPlace {
 // so it must be a copy. key is needed only if c has no charges.
 func (s *sender) sendInPlace(c *engine.Call, key *string) {
 	o, f := &s.outgoing, &s.own.forecast
-	e := expect{kind: decision, call: newCallInPlace(c)}
+	e := expect{kind: decision, call: newCallInPlace(c), size: command.ReportSize(c.Admin)}
 	before := len(o.request)
 	if len(c.Charges) == 0 {
 		s.eval.Script, s.eval.Keys, s.eval.Args = refusedScript, []string{*key}, nil

@@ -47,7 +47,7 @@ func connect(t *testing.T, redis *testredis.Server, steps func(*sender)) net.Con
 		t.Fatal(err)
 	}
 	up.Start()
-	door := &Door{Engine: meter.Wrap(engine.Base(up), m, command.Described.Names()), Upstream: up, Timeout: time.Minute, AnswersInOutage: func() bool { return true }}
+	door := &Door{Engine: meter.Wrap(engine.Base(up), m, command.Labels()), Upstream: up, Timeout: time.Minute, AnswersInOutage: func() bool { return true }}
 	clients := client.NewServer(client.Config{MaxClients: 1, Budget: &outbox.Budget{}, Log: log, Metrics: m})
 	clients.NewBackend = func(c *client.Conn) client.Backend { return staged{door.NewBackend(c).(*sender), steps} }
 	near, far := net.Pipe()
