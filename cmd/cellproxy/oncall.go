@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"golang.org/x/term"
+
+	"github.com/cellproxy/cellproxy/internal/certs"
+	"github.com/cellproxy/cellproxy/internal/oncall"
+)
+
+// proxyAccess is how explain, reset and top get in to a running proxy. The TLS flags read no
+// variables, since the server's certificate is not its client's.
+type proxyAccess struct {
+	PasswordFile string        `placeholder:"FILE" help:"Holds the password, if --addr has none. Or set CELLPROXY_PASSWORD."`
+	CA           string        `name:"ca" env:"-" placeholder:"FILE" help:"Trust this authority for a rediss:// address, and not the system's."`
+	Cert         string        `env:"-" placeholder:"FILE" help:"Present this certificate to the proxy."`
+	Key          string        `env:"-" placeholder:"FILE" help:"The key for --cert."`
+	Wait         time.Duration `default:"3s" placeholder:"D" help:"The longest wait for an answer. Default: ${default}."`
+}
+
+func (a *proxyAccess) open(addr string) (*oncall.Proxy, error) {
+	if a.Wait <= 0 {
+		return nil, errors.New("--wait must be above 0")
+	}
+	password, err := readPassword(a.PasswordFile)
+	if err != nil {
+		return nil, err
+	}
+	tlsConfig, err := certs.Client(certs.Files{Cert: a.Cert, Key: a.Key, CA: a.CA}, slog.Default())
+	if err != nil {
+		return nil, err
+	}
+	return oncall.NewProxy(addr, oncall.Access{Password: password, TLS: tlsConfig, Wait: a.Wait})
+}
+
+// requestArguments name limits as CL.CHECK does.
+type requestArguments struct {
+	Addr    string   `default:"127.0.0.1:6380" env:"CELLPROXY_LISTEN" placeholder:"ADDR" help:"The proxy: host:port, unix:PATH, or redis[s]://user:password@host:port/db. Default: ${default}."`
+	Domain  string   `arg:"" help:"The domain of the rules."`
+	Entries verbatim `arg:"" name:"name=value" help:"A descriptor's entries, as for CL.CHECK. AND starts another descriptor."`
+	proxyAccess
+}
+
+// verbatim arguments keep their bytes, where kong would replace those that are not UTF-8.
+type verbatim []string
+
+// Decode implements kong.MapperValue.
+func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
+	for _, token := range ctx.Scan.PopWhile(kong.Token.IsValue) {
+		*v = append(*v, token.String())
+	}
+	return nil
+}
+
+func (r *requestArguments) print(ask func(*oncall.Proxy, context.Context, []string) (string, error)) error {
+	proxy, err := r.open(r.Addr)
+	if err != nil {
+		return fmt.Errorf("cellproxy: %w", err)
+	}
+	defer proxy.Close()
+	text, err := ask(proxy, context.Background(), slices.Concat([]string{r.Domain}, r.Entries))
+	if err != nil {
+		return fmt.Errorf("cellproxy: %w", err)
+	}
+	_, err = os.Stdout.WriteString(text)
+	return err
+}
+
+type explainCommand struct{ requestArguments }
+
+func (c *explainCommand) Run() error { return c.print((*oncall.Proxy).Explain) }
+
+type resetCommand struct{ requestArguments }
+
+func (c *resetCommand) Run() error { return c.print((*oncall.Proxy).Reset) }
+
+type topCommand struct {
+	Addr []string `default:"127.0.0.1:6380" env:"CELLPROXY_LISTEN" sep:"none" placeholder:"ADDR" help:"A proxy: host:port, unix:PATH, or redis[s]://user:password@host:port/db. Repeat it to merge several. Default: ${default}."`
+	Once bool     `env:"-" help:"Print plain text once, as when the output is no terminal."`
+	proxyAccess
+}
+
+func (c *topCommand) Run() error {
+	if err := c.watch(); err != nil {
+		return fmt.Errorf("cellproxy: %w", err)
+	}
+	return nil
+}
+
+func (c *topCommand) watch() error {
+	var proxies []*oncall.Proxy
+	for _, addr := range c.Addr {
+		proxy, err := c.open(addr)
+		if err != nil {
+			return err
+		}
+		defer proxy.Close()
+		proxies = append(proxies, proxy)
+	}
+	watcher := oncall.NewWatcher(proxies)
+	canRedraw := term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("TERM") != "dumb"
+	if c.Once || !canRedraw {
+		text, askErr := watcher.Once(context.Background())
+		_, err := os.Stdout.WriteString(text)
+		return errors.Join(askErr, err)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return watcher.Live(ctx, os.Stdin, os.Stdout)
+}
