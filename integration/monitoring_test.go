@@ -1,0 +1,192 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/dev/testredis"
+	"github.com/cellproxy/cellproxy/proxy"
+)
+
+const monitoringDir = checkoutRoot + "/deploy/monitoring"
+
+// A prometheus is a real server, at its base URL.
+type prometheus string
+
+var prometheusListens = regexp.MustCompile(`msg="Listening on" .*address=(\S+)`)
+
+// startPrometheus scrapes target, and evaluates the shipped alerts, ten times a second.
+func startPrometheus(t *testing.T, target string) prometheus {
+	alerts, err := filepath.Abs(monitoringDir + "/alerts.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, log := t.TempDir(), new(logs)
+	config := fmt.Sprintf(`
+global: {scrape_interval: 100ms, evaluation_interval: 100ms}
+rule_files: [%q]
+scrape_configs: [{job_name: cellproxy, static_configs: [{targets: [%q]}]}]
+`, alerts, target)
+	if err := os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command("prometheus", "--config.file=config.yaml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
+	cmd.Dir, cmd.Stderr = dir, log
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		if t.Failed() {
+			t.Logf("Prometheus's log:\n%s", log)
+		}
+	})
+	eventually(t, "Prometheus is ready", func() bool {
+		return prometheusListens.MatchString(log.String()) && strings.Contains(log.String(), "Server is ready")
+	})
+	return prometheus("http://" + prometheusListens.FindStringSubmatch(log.String())[1])
+}
+
+// readAPI returns the data of one of the routes under /api/v1.
+func readAPI[Data any](t *testing.T, p prometheus, route string) Data {
+	t.Helper()
+	res, err := (&http.Client{Timeout: patience}).Get(string(p) + "/api/v1/" + route)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer res.Body.Close()
+	var reply struct {
+		Error string
+		Data  Data
+	}
+	if err := json.NewDecoder(res.Body).Decode(&reply); err != nil || reply.Error != "" {
+		t.Fatalf("%s: %v %s", route, err, reply.Error)
+	}
+	return reply.Data
+}
+
+// hasData reports whether a query gives a number.
+func (p prometheus) hasData(t *testing.T, query string) bool {
+	t.Helper()
+	type sample struct{ Value [2]json.RawMessage }
+	data := readAPI[struct{ Result []sample }](t, p, "query?query="+url.QueryEscape(query))
+	return slices.ContainsFunc(data.Result, func(s sample) bool { return string(s.Value[1]) != `"NaN"` })
+}
+
+// alerts returns the names of those whose conditions hold, and of the others.
+func (p prometheus) alerts(t *testing.T) (raised, quiet []string) {
+	t.Helper()
+	type rule struct {
+		Name, LastError string
+		Alerts          []struct{ Annotations struct{ Summary string } }
+	}
+	for _, group := range readAPI[struct{ Groups []struct{ Rules []rule } }](t, p, "rules").Groups {
+		for _, r := range group.Rules {
+			switch {
+			case r.LastError != "":
+				t.Fatalf("%s: %s", r.Name, r.LastError)
+			case len(r.Alerts) == 0:
+				quiet = append(quiet, r.Name)
+			case !strings.Contains(r.Alerts[0].Annotations.Summary, "127.0.0.1:"):
+				t.Fatalf("%s does not name its proxy: %s", r.Name, r.Alerts[0].Annotations.Summary)
+			default:
+				raised = append(raised, r.Name)
+			}
+		}
+	}
+	return raised, quiet
+}
+
+// dashboardQueries fills in the variables as Grafana would.
+func dashboardQueries(t *testing.T) (queries []string) {
+	text, err := os.ReadFile(monitoringDir + "/dashboard.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var dashboard struct {
+		Panels []struct {
+			Type, Title string
+			Targets     []struct{ Expr string }
+		}
+	}
+	if err := json.Unmarshal(text, &dashboard); err != nil || len(dashboard.Panels) == 0 {
+		t.Fatalf("the dashboard has no panels: %v", err)
+	}
+	variables := strings.NewReplacer("$instance", ".+", "$__rate_interval", "1m")
+	for _, panel := range dashboard.Panels {
+		if panel.Type != "row" && len(panel.Targets) == 0 {
+			t.Errorf("the panel %q has no query", panel.Title)
+		}
+		for _, target := range panel.Targets {
+			queries = append(queries, variables.Replace(target.Expr))
+		}
+	}
+	return queries
+}
+
+func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
+	t.Parallel()
+	requireProgram(t, "prometheus")
+	server, rules := testredis.Start(t), onCallRules(t)
+	p := startProxy(t, proxy.Config{Upstream: server.Addr, Rules: rules, OnOutage: "allow", Timeout: 300 * time.Millisecond, MaxClients: 1})
+	web := httptest.NewServer(p.Handler())
+	defer web.Close()
+	prom := startPrometheus(t, web.Listener.Addr().String())
+	eventually(t, "the proxy has been scraped a few times", func() bool { return prom.hasData(t, "count_over_time(cellproxy_clients[1m]) > 3") })
+	// A busy machine can make Redis seem away, but none of the others.
+	raised, _ := prom.alerts(t)
+	if raised = slices.DeleteFunc(raised, func(name string) bool { return name == "CellproxyRedisOutage" }); len(raised) > 0 {
+		t.Errorf("an idle proxy raises %v", raised)
+	}
+
+	w := dial(t, p.addr)
+	eventually(t, "Redis decides", func() bool {
+		w.expect("CL.CHECK d blocked=1", checkDenied, "CL.CHECK d trial=1 COST 2", checkAllowed, "CL.CHECK d no=1", checkAllowed, "CL.CHECK d", "-ERR ...")
+		return p.metric("cellproxy_batch_size_count") > 0
+	})
+	good, err := os.ReadFile(rules)
+	if err != nil {
+		t.Fatal(err)
+	}
+	reload := func(text []byte) {
+		if err := os.WriteFile(rules, text, 0o644); err != nil {
+			t.Fatal(err)
+		}
+		p.ReloadRules()
+	}
+	reload([]byte("domain: [\n"))
+	dial(t, p.addr).expect("PING", "-ERR max number of clients...")
+	server.Freeze(t)
+	defer server.Thaw(t)
+	eventually(t, "the breaker opens", func() bool {
+		w.expect("CL.CHECK d user=a", checkAllowed, "CL.CHECK d", "-ERR ...")
+		return p.metric("cellproxy_breaker_state") == 2
+	})
+
+	for _, query := range dashboardQueries(t) {
+		eventually(t, "there is data for "+query, func() bool { return prom.hasData(t, query) })
+	}
+	var quiet []string
+	defer func() { t.Logf("the alerts that were last quiet: %v", quiet) }()
+	eventually(t, "every alert is raised", func() bool {
+		raised, quiet = prom.alerts(t)
+		return len(quiet) == 0 && len(raised) > 0
+	})
+	reload(good)
+	eventually(t, "good rules end their alert", func() bool {
+		_, quiet = prom.alerts(t)
+		return slices.Contains(quiet, "CellproxyRulesNotReloaded")
+	})
+}
