@@ -138,7 +138,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 
 func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	t.Parallel()
-	requireProgram(t, "prometheus")
+	needProgram(t, "prometheus")
 	server, rules := testredis.Start(t), onCallRules(t)
 	p := startProxy(t, proxy.Config{Upstream: server.Addr, Rules: rules, OnOutage: "allow", Timeout: 300 * time.Millisecond, MaxClients: 1})
 	web := httptest.NewServer(p.Handler())

@@ -14,17 +14,6 @@ import (
 	"github.com/cellproxy/cellproxy/proxy"
 )
 
-// requireProgram skips the test without a program, unless CELLPROXY_TEST_REQUIRE is set.
-func requireProgram(t *testing.T, name string) {
-	t.Helper()
-	if _, err := exec.LookPath(name); err != nil {
-		if required, _ := strconv.ParseBool(os.Getenv("CELLPROXY_TEST_REQUIRE")); required {
-			t.Fatalf("install %s: %v", name, err)
-		}
-		t.Skipf("install %s: %v", name, err)
-	}
-}
-
 var spaces = regexp.MustCompile(` +`)
 
 // expectRun checks a command's exit status, and what it prints with runs of spaces made one.
@@ -116,7 +105,7 @@ cellproxy: `+gone.addr+": NOAUTH ...")
 
 func TestTopIsLiveInATerminal(t *testing.T) {
 	t.Parallel()
-	requireProgram(t, "tmux")
+	needProgram(t, "tmux")
 	p := startProxy(t, proxy.Config{})
 	socket := filepath.Join(scratchDir, "tmux-"+strconv.Itoa(os.Getpid()))
 	tmux := func(args ...string) string {

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -33,11 +32,7 @@ descriptors:
       - {name: e, algorithm: log, period: 36500d, requests_per_unit: 5}
       - {name: f, algorithm: calendar, unit: year, requests_per_unit: 5}
 `
-	path := filepath.Join(t.TempDir(), "d.yaml")
-	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return saveFile(t, filepath.Join(t.TempDir(), "d.yaml"), text)
 }
 
 const (
@@ -190,6 +185,24 @@ func TestTopCoversEveryLimiter(t *testing.T) {
 			"CL.THROTTLE a", "-...",
 			"CL.TOP 2 FULL", "[uptime_ms ... allowed 2 denied 7 errors 1 fallback 0 rules [[d blocked 2 0] [d trial 0 1]] keys [[cl:fixed:d:blocked=1 2] [a 1]]]",
 		)
+	})
+}
+
+func TestOnCallCommandsCoverTheGateways(t *testing.T) {
+	t.Parallel()
+	const rules = "domain: d\ndescriptors: [{key: user, rate_limit: {algorithm: gcra, unit: day, requests_per_unit: 1}}]\n"
+	onBothStores(t, withGateways(t, rules, proxy.Config{}), func(t *testing.T, p *sidecar) {
+		w := dial(t, p.addr)
+		onBothServiceDoors(t, p, func(_ *testing.T, s service) {
+			for _, request := range []string{"user=ada", "user=ada", "User=ada"} {
+				s.ask(request)
+			}
+			w.expect("CL.EXPLAIN d user=ada", "[[... remaining 0 ...]]", "CL.RESET d user=ada", "1")
+		})
+		w.expect("CL.TOP FULL", "[... rules [[d user 2 0]] keys [[cl:gcra:d:user=ada 2]]]")
+		if got := p.metric("cellproxy_unmatched_requests_total", `domain="d"`); got != 2 {
+			t.Errorf("%v requests are unmatched", got)
+		}
 	})
 }
 

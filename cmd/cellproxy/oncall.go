@@ -32,7 +32,7 @@ func (a *proxyAccess) open(addr string) (*oncall.Proxy, error) {
 	if a.Wait <= 0 {
 		return nil, errors.New("--wait must be above 0")
 	}
-	password, err := readPassword(a.PasswordFile)
+	password, err := readSecret(passwordVariable, "--password-file", a.PasswordFile)
 	if err != nil {
 		return nil, err
 	}
