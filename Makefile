@@ -50,10 +50,8 @@ redis:
 
 # The other programs that tests run.
 programs:
-	@missing=; for program in lua5.4 nginx caddy prometheus chromium; do \
-		PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || missing="$$missing $$program"; \
-	done; \
-	[ -z "$$missing" ] || scripts/need.sh $$missing
+	@for program in lua5.4 tmux chromium; do command -v $$program >/dev/null || scripts/need.sh $$program || exit; done
+	@scripts/unpack.sh nginx caddy prometheus
 
 linter: $(LINT)
 

@@ -24,7 +24,7 @@ var moduleAnswers = map[string]string{
 	"COMMAND GETKEYS cl.throttle k 1 1 1":         "*1 $1 k ",
 	"COMMAND DOCS cl.throttle":                    "%1 $11 cl.throttle %2 $5 group $6 module $6 module $10 redis-cell ",
 	"COMMAND GETKEYSANDFLAGS cl.throttle k 1 1 1": "*1 *2 $1 k ~3 +RW +access +update ",
-	"COMMAND LIST FILTERBY PATTERN cl.t*":         "*1 $11 cl.throttle ",
+	"COMMAND LIST FILTERBY PATTERN cl.th*":        "*1 $11 cl.throttle ",
 }
 
 var moduleAnswersBefore7 = map[string]string{

@@ -34,6 +34,7 @@ var everyLimiter = []string{
 	"CL.ACQUIRE h 3 1h job", "[0 3 2 0]",
 	"CL.LIMIT f 5 1d USING fixed", "[0 5 4 0 ... 0]", "CL.LIMIT g 5 1d USING sliding", "[0 5 4 0 ... 0]",
 	"CL.CHECK login unknown=1", "[0 ...]",
+	"CL.CHECK login user=a", "[0 5 4 ...]", "CL.EXPLAIN login user=a", "[[... remaining 4 ...]]", "CL.RESET login user=a", "1",
 	"CL.THROTTLE a 1 0 1", "-...Zero rates...",
 }
 

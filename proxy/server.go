@@ -148,13 +148,16 @@ func (s *Server) wireRelay(maxLanes int) (err error) {
 		return err
 	}
 	store := engine.Base(engine.Separate(s.upstream))
+	fallback := policy.New(s.policy, c.MaxKeys)
+	local := []engine.LocalAnswers{fallback.Local}
 	if c.SyncInterval > 0 {
-		store = lease.New(c.SyncInterval).Wrap(store, command.Leased)
+		leases := lease.New(c.SyncInterval)
+		store, local = leases.Wrap(store, command.Leased), append(local, leases)
 	}
-	store = policy.New(s.policy, c.MaxKeys).Wrap(store, s.upstream.Record.Vouches)
+	store = fallback.Wrap(store, s.upstream.Record.Vouches)
 	s.engine.Store = s.metered(store)
 	door := &relay.Door{
-		Engine: &s.engine, Upstream: s.upstream, Rules: s.rules, Scripts: appscript.NewMap(), Ports: s.ports,
+		Engine: &s.engine, Upstream: s.upstream, Rules: s.rules, Scripts: appscript.NewMap(), Ports: s.ports, Local: local,
 		Timeout: c.Timeout, AnswersInOutage: s.answersInOutage, AnnounceHost: c.AnnounceHost,
 	}
 	s.clients.NewBackend = door.NewBackend
@@ -179,7 +182,7 @@ func (s *Server) answersInOutage() bool {
 }
 
 func (s *Server) metered(store engine.Store) engine.Store {
-	return meter.Wrap(store, s.metrics, append(command.Described.Names(), gateway.Doors...))
+	return meter.Wrap(store, s.metrics, append(command.Labels(), gateway.Doors...))
 }
 
 // Addr is where the server listens for Redis's clients.

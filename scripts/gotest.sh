@@ -5,6 +5,8 @@
 # prints the result and the kind of server; for one that fails, its whole log but the lines of progress.
 set -euo pipefail
 export CELLPROXY_TEST_REQUIRE=1
+# scripts/unpack.sh puts programs there.
+PATH="$(cd "$(dirname "$0")/.." && pwd)/bin:$PATH"
 
 go test -v "$@" 2>&1 | awk '
 	function report() { for (i = 0; i < n; i++) print held[i]; n = 0 }

@@ -27,6 +27,10 @@ type commands struct {
 	Health healthCommand `cmd:"" help:"Ask a running cellproxy how it is; the exit status is 1 if it is not well."`
 	Replay replayCommand `cmd:"" help:"Run a log through rules, in memory, and report what they would deny."`
 
+	Explain explainCommand `cmd:"" help:"Show the limits that apply to a caller and how they stand, or why none does."`
+	Reset   resetCommand   `cmd:"" help:"Remove a caller's counters."`
+	Top     topCommand     `cmd:"" help:"Watch rates, rules and the most denied keys."`
+
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }
 

@@ -35,10 +35,16 @@ func trimVariables() {
 }
 
 // trimArguments drops the white space around each argument, and around the value in --flag=value.
+// It leaves the spaces of a descriptor's entry, which are part of a key, and may be what is to be explained.
 func trimArguments(args []string) []string {
 	var trimmed []string
+	takesEntries := len(args) > 0 && (args[0] == "explain" || args[0] == "reset")
 	for _, arg := range args {
 		if arg == "\r" { // all that follows a last space, in a script with CRLF
+			continue
+		}
+		if takesEntries && strings.Contains(arg, "=") && !strings.HasPrefix(strings.TrimSpace(arg), "-") {
+			trimmed = append(trimmed, strings.TrimSuffix(arg, "\r"))
 			continue
 		}
 		arg = strings.TrimSpace(arg)

@@ -9,7 +9,7 @@ import (
 // A Verdict is one limit's answer.
 type Verdict struct {
 	Denied bool
-	// Released says that a permit was held, and now is not.
+	// Released says that a permit was held, or an erased key existed, and that it is gone.
 	Released bool
 	// Remaining is the largest cost that would be allowed next.
 	Remaining int64

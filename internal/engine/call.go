@@ -25,6 +25,8 @@ type Call struct {
 	Unmatched string
 	// Separable says that no charge depends on another, and they need not be atomic.
 	Separable bool
+	// Admin is set if the call inspects or resets limits. Clones share it.
+	Admin *Admin
 
 	// Err is why there are no verdicts.
 	Err error

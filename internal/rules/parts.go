@@ -75,7 +75,7 @@ func (l *loader) sources(root *domainRoot, f field) {
 		switch {
 		case !ok:
 		case taken && earlier.Part != part:
-			l.fail(line, "key "+quote(key)+" has another source at "+earlier.origin.String(), "keep one")
+			l.fail(line, "key "+quote(key)+" has another source at "+earlier.String(), "keep one")
 		default:
 			root.sources[key] = source{part, l.here(line)}
 		}

@@ -31,6 +31,7 @@ var sections = []section{
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
 	{"gateways", gateways},
 	{"replay", replayLogs},
+	{"top", topCost},
 }
 
 // A failure ends the run. It is a panic, so that the servers are stopped on the way out.

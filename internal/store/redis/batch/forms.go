@@ -10,6 +10,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/algorithm/erase"
 	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
 	"github.com/cellproxy/cellproxy/internal/algorithm/smyte"
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -49,6 +50,8 @@ func formOf(c *engine.Call) *form {
 		return smyteForm
 	case c.Charges[0].Limit.Algorithm == permit.Acquire, c.Charges[0].Limit.Algorithm == permit.Release:
 		return permitForm
+	case c.Charges[0].Limit.Algorithm == erase.Algorithm:
+		return eraseForm
 	}
 	if f := windowForm(c); f != nil {
 		return f
