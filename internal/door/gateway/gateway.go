@@ -84,6 +84,10 @@ type Server struct {
 	http    *http.Server
 	health  *health.Server
 
+	// ballast is never touched. A call leaves some kilobytes of garbage, and with
+	// next to nothing else on the heap, Go would collect that many times a second.
+	ballast []byte
+
 	connections atomic.Int64
 	leaving     context.Context // ends when the health checks start to fail
 	leave       context.CancelFunc
@@ -95,6 +99,7 @@ type Server struct {
 // Start serves in the background. Either listener may be nil.
 func Start(config Config, grpcListener, httpListener net.Listener) *Server {
 	s := &Server{Config: config, clients: clientip.New(clientip.Options{TrustedProxies: config.TrustedProxies, TrustUnix: true})}
+	s.ballast = make([]byte, 16<<20)
 	s.leaving, s.leave = context.WithCancel(context.Background())
 	s.closing, s.close = context.WithCancel(context.Background())
 	s.grpc, s.http = s.newGRPC(), s.newHTTP()

@@ -71,7 +71,7 @@ func (s *Server) serveJSON(w http.ResponseWriter, r *http.Request) {
 		response, err = s.shouldRateLimit(jsonDoor, request)
 	}
 	if err == nil {
-		body, err = protojson.Marshal(response)
+		body, err = marshal(response)
 	}
 	if err != nil {
 		httpreply.Problem(w, s.statusFor(err), err.Error())
