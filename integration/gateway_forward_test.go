@@ -68,27 +68,60 @@ func startFront(t *testing.T, addr string, cmd *exec.Cmd) {
 	})
 }
 
-func startNginx(t *testing.T, cellproxy, app string, edits ...string) (addr string) {
-	dir, addr := t.TempDir(), testredis.FreeAddr(t)
+// startNginx runs the shipped files beside some servers. edits change the snippet.
+func startNginx(t *testing.T, cellproxy, addr, servers string, edits ...string) {
+	dir := t.TempDir()
 	saveFile(t, filepath.Join(dir, "conf.d/cellproxy.conf"), example(t, "nginx/conf.d/cellproxy.conf", "127.0.0.1:8380", cellproxy))
 	saveFile(t, filepath.Join(dir, "snippets/cellproxy.conf"), example(t, "nginx/snippets/cellproxy.conf", edits...))
 	saveFile(t, filepath.Join(dir, "html/static/index.html"), "index")
-	config := saveFile(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(`
+	config := saveFile(t, filepath.Join(dir, "nginx.conf"), `
 		daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
 		http {
 			access_log off;
 			client_body_temp_path a; proxy_temp_path b; fastcgi_temp_path c; uwsgi_temp_path d; scgi_temp_path e;
 			include conf.d/*.conf;
-			server {
-				listen %s;
-				include snippets/cellproxy.conf;
-				location / { proxy_pass %s; }
-				location /static/ {}
-				location /private/ { deny all; }
-			}
-		}`, addr, app))
+			`+servers+`
+		}`)
 	startFront(t, addr, exec.Command(needProgram(t, "nginx"), "-e", "stderr", "-p", dir, "-c", config))
+}
+
+func startNginxSite(t *testing.T, cellproxy, app string, edits ...string) (addr string) {
+	addr = testredis.FreeAddr(t)
+	startNginx(t, cellproxy, addr, fmt.Sprintf(`server {
+		include snippets/cellproxy.conf;
+		listen %s;
+		if (!-e $request_filename) { rewrite ^(?!/private/) /app last; }
+		location /app { proxy_pass %s; }
+		location /static/ {}
+		location /private/ { deny all; }
+	}`, addr, app), edits...)
 	return addr
+}
+
+func TestTheFrontServerKeepsASitesOwnGuards(t *testing.T) {
+	p := startProxy(t, withGateways(t, authRules, proxy.Config{}))
+	front, inner := testredis.FreeAddr(t), testredis.FreeAddr(t)
+	text := example(t, "nginx/front.conf", "listen 80", "listen "+front, "127.0.0.1:8079", inner)
+	_, lines, _ := strings.Cut(text, "\n#\n")
+	startNginx(t, p.HTTPAddr().String(), front, text+`server {`+strings.ReplaceAll(lines, "#", "")+`
+		error_page 403 /static/index.html;
+		location /static/ {}
+		location /admin/ { satisfy any; allow 10.0.0.0/8; deny all; }
+		location /app/ { auth_request /sso; }
+		location = /sso { return 401; }
+	}`)
+	for i, c := range [][2]string{{"/static/", "200"}, {"/admin/", "403"}, {"/app/", "401"}, {"/static", "301"}} {
+		got := fetch(t, http.MethodGet, "http://"+front+c[0], "", "X-Real-IP", "10.0.0.1")
+		if got.limit() != fmt.Sprintf("%s %d/9", c[1], 8-i) || c[1] == "403" && got.body != "index" || strings.Contains(got.header.Get("Location"), inner) {
+			t.Errorf("%s: %+v", c[0], got)
+		}
+	}
+	for range 5 {
+		fetch(t, http.MethodGet, "http://"+front+"/static/", "")
+	}
+	if got := fetch(t, http.MethodGet, "http://"+front+"/static/", ""); got.status != 429 {
+		t.Errorf("past the limit: %+v", got)
+	}
 }
 
 func startCaddy(t *testing.T, cellproxy, app string) (addr string) {
@@ -114,9 +147,9 @@ func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
 		start    func(t *testing.T, cellproxy string) string
 		whenDown int
 	}{
-		"nginx": {func(t *testing.T, cellproxy string) string { return startNginx(t, cellproxy, app.URL) }, 200},
+		"nginx": {func(t *testing.T, cellproxy string) string { return startNginxSite(t, cellproxy, app.URL) }, 200},
 		"nginx, failing closed": {func(t *testing.T, cellproxy string) string {
-			return startNginx(t, cellproxy, app.URL, "error_page 502 504 = @cellproxy_down;", "")
+			return startNginxSite(t, cellproxy, app.URL, "error_page 502 504 = @cellproxy_down;", "")
 		}, 500},
 		"caddy": {func(t *testing.T, cellproxy string) string { return startCaddy(t, cellproxy, app.URL) }, 502},
 	} {

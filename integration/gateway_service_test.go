@@ -196,6 +196,13 @@ func TestGatewaysUseTheUpstreamsCredentialsAndItsOutagePolicy(t *testing.T) {
 	// A wrong password is no outage, so no policy hides it.
 	grpc, _, _ = start("wrong", "allow")
 	grpc.expect("one=b", "-Unavailable: ...WRONGPASS...")
+	for password, want := range map[string][2]int{"secret": {200, 200}, "wrong": {500, 503}, "": {500, 503}} {
+		p := startProxy(t, withGateways(t, serviceRules, proxy.Config{Upstream: "redis://:" + password + "@" + server.Addr, OnOutage: "allow"}))
+		eventually(t, "the health checks follow the password "+password, func() bool {
+			ready, _ := p.get("/readyz")
+			return [2]int{fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+"/healthcheck", "").status, ready} == want
+		})
+	}
 
 	server.Kill(t)
 	for policy, want := range map[string][3]string{

@@ -45,7 +45,7 @@ func (e *envoyMode) adjust(config *gateway.Config, s *Server) {
 			if s.decides() {
 				reached.Store(true)
 			}
-			return reached.Load()
+			return reached.Load() && !s.gatewaysRefused()
 		}
 	}
 	config.Log.Warn("like Envoy's service, this serves anyone who can reach its ports: keep them on a private network", "grpc", e.GRPC, "http", e.HTTP)

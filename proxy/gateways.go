@@ -15,7 +15,7 @@ func (s *Server) startGateways(maxClients int) {
 	c := &s.config
 	config := gateway.Config{
 		Engine: &s.engine, Rules: s.rules, Identity: func() engine.Identity { return engine.Identity{} },
-		FirstCommand: len(command.Described), Timeout: c.Timeout, Ready: s.decides,
+		FirstCommand: len(command.Described), Timeout: c.Timeout, Ready: func() bool { return s.decides() && !s.gatewaysRefused() },
 		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: c.TrustedProxies, MaxClients: maxClients,
 		Service: gateway.Service{DynamicMetadata: c.DynamicMetadata},
 		Log:     c.Log, Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,
@@ -39,6 +39,11 @@ func (s *Server) startGateways(maxClients int) {
 	if s.httpListener != nil {
 		c.Log.Info("serving /json and /auth", "addr", s.HTTPAddr().String())
 	}
+}
+
+// gatewaysRefused reports whether there are gateways, and Redis will not take their calls.
+func (s *Server) gatewaysRefused() bool {
+	return s.config.hasGateways() && s.upstream != nil && s.upstream.RefusesIdentity()
 }
 
 // GRPCAddr is where the gRPC door listens, or nil.

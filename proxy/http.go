@@ -22,6 +22,8 @@ func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
 	switch {
 	case s.ctx.Err() != nil:
 		http.Error(w, "shutting down", http.StatusServiceUnavailable)
+	case s.gatewaysRefused():
+		http.Error(w, "Redis refuses the credentials in --upstream, which gateways need", http.StatusServiceUnavailable)
 	case s.upstream == nil || s.upstream.Serving():
 		_, _ = io.WriteString(w, "ok\n")
 	case !s.answersInOutage():

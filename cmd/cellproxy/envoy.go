@@ -11,10 +11,11 @@ import (
 )
 
 type envoyCommand struct {
-	Listen       string        `env:"-" placeholder:"ADDR" help:"Also serve Redis's protocol here, for explain, reset and top."`
-	Timeout      time.Duration `placeholder:"D" help:"The longest wait for a decision. Default: REDIS_TIMEOUT, or 1s."`
-	OnOutage     string        `default:"error" enum:"error,allow,deny,local" placeholder:"POLICY" help:"What calls get while Redis cannot decide: ${enum}. Default: ${default}."`
-	ClusterBatch string        `default:"slot" enum:"slot,node" placeholder:"SCOPE" help:"As for serve."`
+	Listen         string        `env:"-" placeholder:"ADDR" help:"Also serve Redis's protocol here, for explain, reset and top."`
+	Timeout        time.Duration `placeholder:"D" help:"The longest wait for a decision. Default: REDIS_TIMEOUT, or 1s."`
+	OnOutage       string        `default:"error" enum:"error,allow,deny,local" placeholder:"POLICY" help:"What calls get while Redis cannot decide: ${enum}. Default: ${default}."`
+	ClusterBatch   string        `default:"slot" enum:"slot,node" placeholder:"SCOPE" help:"As for serve."`
+	TrustedProxies string        `placeholder:"CIDR,..." help:"As for serve."`
 	lifecycle
 }
 
@@ -28,6 +29,9 @@ func (c *envoyCommand) Run() error {
 		return fmt.Errorf("cellproxy: %w", err)
 	}
 	config := proxy.Config{Listen: c.Listen, Timeout: c.Timeout, OnOutage: c.OnOutage, ClusterBatch: c.ClusterBatch, Log: log}
+	if config.TrustedProxies, err = parseNetworks(c.TrustedProxies); err != nil {
+		return fmt.Errorf("cellproxy: %w", err)
+	}
 	return c.run(config, func(config proxy.Config) (*proxy.Server, error) { return proxy.StartEnvoy(config, os.Environ()) })
 }
 

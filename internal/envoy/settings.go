@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -61,6 +62,7 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 		s.Prometheus = v.text("PROMETHEUS_ADDR", ":9090")
 	}
 	v.refuseOutOfScope()
+	v.refuseRulesBeside(s.RulesPath)
 	for _, warning := range v.warnings() {
 		log.Warn(warning)
 	}
@@ -150,6 +152,20 @@ func (v *variables) refuseOutOfScope() {
 	}
 	if backend := v.text("BACKEND_TYPE", "redis"); !strings.EqualFold(backend, "redis") {
 		v.fail("BACKEND_TYPE is %q, but cellproxy has no Memcached: use redis", backend)
+	}
+}
+
+// refuseRulesBeside fails for a file such as config.yaml beside the folder config. When
+// it watches the root, the service takes that for one of the folder's.
+func (v *variables) refuseRulesBeside(folder string) {
+	if !v.flag("RUNTIME_WATCH_ROOT", true) {
+		return
+	}
+	entries, _ := os.ReadDir(filepath.Dir(folder)) // loading the rules reports a failure
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), filepath.Base(folder)+".") {
+			v.fail("%q is beside the rules' folder, and would not be read: move it into %s, or away", entry.Name(), folder)
+		}
 	}
 }
 

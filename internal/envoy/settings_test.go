@@ -2,6 +2,8 @@ package envoy
 
 import (
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -34,7 +36,12 @@ func TestRedisVariablesBecomeAnUpstream(t *testing.T) {
 }
 
 func TestAVariableThatIsNotHonouredIsNamed(t *testing.T) {
+	root := t.TempDir()
+	if err := os.WriteFile(filepath.Join(root, "config.yaml"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for variables, want := range map[string]string{
+		"RUNTIME_ROOT=" + root:                                     `error: "config.yaml" is beside the rules' folder`,
 		"USE_STATSD=true":                                          "WARN msg=\"USE_STATSD has no effect: cellproxy has no statsd",
 		"REDIS_PERSECOND=true":                                     "WARN msg=\"REDIS_PERSECOND has no effect",
 		"LOCAL_CACHE_SIZE_IN_BYTES=1000":                           "WARN msg=\"LOCAL_CACHE_SIZE_IN_BYTES has no effect",

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
@@ -54,6 +55,7 @@ func (s *Set) Limits(domain string, descriptors [][]Entry) (matches []Applied) {
 	if root == nil {
 		return nil
 	}
+	descriptors = root.respellAll(descriptors)
 	replacers := root.replacers(descriptors)
 	for position, entries := range descriptors {
 		for rule := root.find(entries).firstRule(); rule != nil; rule = rule.next {
@@ -92,10 +94,13 @@ func (n *node) replacers(descriptors [][]Entry) map[string]*Rule {
 }
 
 func (s *Set) miss(domain string, descriptors [][]Entry, position int) Miss {
-	root, entries := s.root(domain), descriptors[position]
+	root := s.root(domain)
 	if root == nil {
 		return Miss{Cause: NoSuchDomain, Reason: "the rules have no domain " + quote(domain) + s.domainHint(domain)}
 	}
+	given := descriptors[position]
+	descriptors = root.respellAll(descriptors)
+	entries := descriptors[position]
 	t := trail{set: s, domain: domain, entries: entries, nodes: []*node{&root.node}}
 	for _, e := range entries {
 		next := t.last().children[e.Name].pick(e.Value)
@@ -110,7 +115,7 @@ func (s *Set) miss(domain string, descriptors [][]Entry, position int) Miss {
 	} else {
 		miss.Cause, miss.Reason = t.ended(root.replacers(descriptors))
 	}
-	if hint := t.hint(miss.Cause); hint != "" {
+	if hint := cmp.Or(root.requestHint(given), t.hint(miss.Cause)); hint != "" {
 		miss.Reason += "; " + hint
 	}
 	return miss

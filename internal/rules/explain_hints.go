@@ -191,3 +191,31 @@ func (t *trail) depthHint() string {
 	}
 	return ""
 }
+
+// requestHint is for entries that list the parts of an HTTP request. It names the descriptors that those make.
+func (root *domainRoot) requestHint(entries []Entry) string {
+	if len(root.sources) == 0 || len(entries) > maxHintEntries {
+		return ""
+	}
+	given := func(c *choice) string {
+		at := slices.IndexFunc(entries, func(e Entry) bool { return e.Name == c.key && len(e.Value) <= maxHintBytes })
+		if at < 0 {
+			return ""
+		}
+		return entries[at].Value
+	}
+	var met []string
+	for _, d := range root.describe(given, nil, nil) {
+		var words []string
+		for _, e := range d.Entries {
+			words = append(words, quoteEntry(e))
+		}
+		if rule := root.find(d.Entries).firstRule(); rule != nil && !rule.Unlimited {
+			met = append(met, strings.Join(words, " "))
+		}
+	}
+	if len(met) == 0 {
+		return ""
+	}
+	return "an HTTP request with these values is limited as " + strings.Join(met, " AND ")
+}

@@ -34,10 +34,20 @@ type Match struct {
 }
 
 // ApplyEach is Apply on a gateway's terms. It honours quota_mode and overrides, adds
-// up the costs of descriptors that come to one key, and says what each met.
+// up the costs of descriptors that come to one key, and says what each met. It may
+// give the descriptors other entries.
 func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor) []Match {
-	matches := make([]Match, len(descriptors))
 	root := s.root(domain)
+	if s.HasSources(domain) {
+		for i := range descriptors {
+			descriptors[i].Entries = root.respell(descriptors[i].Entries)
+		}
+	}
+	return s.applyEach(c, root, descriptors)
+}
+
+func (s *Set) applyEach(c *engine.Call, root *domainRoot, descriptors []Descriptor) []Match {
+	matches := make([]Match, len(descriptors))
 	if root == nil {
 		c.Unmatched = UnknownDomain
 		return matches

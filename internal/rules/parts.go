@@ -85,6 +85,13 @@ func (l *loader) sources(root *domainRoot, f field) {
 // token is HTTP's form for the names of headers and cookies.
 var token = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
 
+func isName(kind PartKind, name string) bool {
+	if strings.ContainsAny(name, `"'`) {
+		return false
+	}
+	return kind == Query || token.MatchString(name)
+}
+
 func (l *loader) part(f field) (part Part, ok bool) {
 	text, ok := l.text(f)
 	if !ok {
@@ -100,7 +107,7 @@ func (l *loader) part(f field) (part Part, ok bool) {
 	case len(words) != 2 || !slices.Contains([]PartKind{Header, Query, Cookie}, part.Kind):
 		l.fail(f.line, "unknown source "+quote(text), partChoices)
 		return part, false
-	case part.Kind != Query && !token.MatchString(words[1]):
+	case !isName(part.Kind, words[1]):
 		l.fail(f.line, quote(words[1])+" cannot be the name of a "+string(part.Kind), "write the name alone, with no colon or quotes")
 		return part, false
 	}
@@ -138,6 +145,9 @@ func (l *loader) bindSources() {
 // bind returns the most descriptors with a limit that a request can meet under n.
 func (l *loader) bind(n *node, sources map[string]source, used map[string]bool) (most int) {
 	for _, c := range n.choices {
+		if at := c.all[0].mentioned; sources[c.key].Kind == "" && !used[c.key] {
+			l.warnings.add(Problem{at.path, at.line, "key " + quote(c.key) + " has no source, so /auth never meets its rules", "add it to sources, unless only other callers use it"})
+		}
 		c.part, used[c.key] = sources[c.key].Part, true
 		deepest := 0
 		for _, child := range c.all {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cellproxy/cellproxy/internal/door/clientip"
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
@@ -26,34 +27,94 @@ type Request struct {
 // meets, at any depth.
 func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64) {
 	var descriptors []Descriptor
-	if root := s.root(domain); root != nil {
-		descriptors = root.describe(r, nil, cost, nil)
+	root := s.root(domain)
+	if root != nil {
+		descriptors = root.describe(r.value, nil, nil)
 	}
-	s.ApplyEach(c, domain, descriptors)
+	for i := range descriptors {
+		descriptors[i].Cost = cost
+	}
+	s.applyEach(c, root, descriptors)
 }
 
-// describe appends a descriptor for each rule under n that the request meets.
-// above has the entries that led to n.
-func (n *node) describe(r *Request, above []Entry, cost int64, descriptors []Descriptor) []Descriptor {
-	for _, c := range n.choices {
-		value := r.value(c)
-		if value == "" {
-			continue
-		}
-		child := c.pick(value)
-		if c.part.Kind == Path {
-			value, child = c.pickPath(value, child)
-		}
-		if child == nil {
-			continue
-		}
+// describe appends a descriptor for each rule under n that a request meets. given
+// has the request's value for a key, and above has the entries that led to n.
+func (n *node) describe(given func(*choice) string, above []Entry, descriptors []Descriptor) []Descriptor {
+	follow := func(c *choice, value string, child *node) {
 		entries := append(above[:len(above):len(above)], Entry{c.key, value})
 		if child.isRule() {
-			descriptors = append(descriptors, Descriptor{Entries: entries, Cost: cost})
+			descriptors = append(descriptors, Descriptor{Entries: entries})
 		}
-		descriptors = child.describe(r, entries, cost, descriptors)
+		descriptors = child.describe(given, entries, descriptors)
+	}
+	for _, c := range n.choices {
+		text := given(c)
+		value, child := c.read(text)
+		if value != "" && child != nil {
+			follow(c, value, child)
+		}
+		// To some applications an escaped slash divides a path, and to others it does not.
+		if c.part.Kind == Path && strings.Contains(text, "%") {
+			if value, other := c.read(escapedSlash.Replace(text)); other != nil && other != child {
+				follow(c, value, other)
+			}
+		}
 	}
 	return descriptors
+}
+
+// escapedSlash escapes one again, so that decoding leaves it as it was.
+var escapedSlash = strings.NewReplacer("%2f", "%252F", "%2F", "%252F")
+
+// read gives a value the one spelling that its source has, and picks its descriptor.
+func (c *choice) read(text string) (value string, picked *node) {
+	value = text
+	switch c.part.Kind {
+	case Client:
+		if client, isAddress := clientip.Of(text); isAddress {
+			value = client
+		}
+	case Method:
+		value = strings.ToUpper(text)
+	case Host:
+		value = cleanHost(text)
+	case Path:
+		value = cleanPath(text)
+		if value != "" {
+			return c.pickPath(value, c.pick(value))
+		}
+	}
+	return value, c.pick(value)
+}
+
+// respell reads a caller's own entries as those of an HTTP request would be read, so
+// that every door, and CL.EXPLAIN, come to the same counter.
+func (root *domainRoot) respell(given []Entry) []Entry {
+	entries := make([]Entry, len(given)) // slices.Clone would move the caller's to the heap
+	copy(entries, given)
+	n := &root.node
+	for i := 0; i < len(entries) && n != nil; i++ {
+		c := n.children[entries[i].Name]
+		if c == nil {
+			break
+		}
+		if value, _ := c.read(entries[i].Value); value != "" {
+			entries[i].Value = value
+		}
+		n = c.pick(entries[i].Value)
+	}
+	return entries
+}
+
+func (root *domainRoot) respellAll(descriptors [][]Entry) [][]Entry {
+	if len(root.sources) == 0 {
+		return descriptors
+	}
+	respelled := make([][]Entry, len(descriptors))
+	for i, entries := range descriptors {
+		respelled[i] = root.respell(entries)
+	}
+	return respelled
 }
 
 // pickPath also tries a clean path with a slash at its end, and takes the closer
@@ -82,11 +143,11 @@ func (r *Request) value(c *choice) string {
 	case Client:
 		return r.Client
 	case Method:
-		return strings.ToUpper(r.Method)
+		return r.Method
 	case Host:
-		return cleanHost(r.Host)
+		return r.Host
 	case Path:
-		return cleanPath(r.Target)
+		return r.Target
 	case Header:
 		return r.Header.Get(c.part.Name)
 	case Query:

@@ -64,11 +64,13 @@ func TestRespellingAPathChangesNothing(t *testing.T) {
 		"key: path, value: /*, share_threshold: true, "+daily(4),
 	))
 	for want, targets := range map[string]string{
-		"path=/login":  "/login /login/ //login /a/../login /./login /../login /%6cogin /%6C%6Fgin /login?a=/../b /login#x /a%2f..%2flogin /%zz/%2e%2e/login http://h/login HTTP://h:1//login?x",
-		"path=/admin/": "/admin /admin/ /admin// /admin/.",
-		"path~/api/*":  "/api /api/ /api/x //api//x/",
-		"path~/*":      "/ /login% /login%2 /%256cogin /apis http://h",
-		"":             "* host:443",
+		"path=/login":         "/login /login/ //login /a/../login /./login /../login /%6cogin /%6C%6Fgin /login?a=/../b /login#x /%zz/%2e%2e/login http://h/login HTTP://h:1//login?x",
+		"path=/login path~/*": "/a%2f..%2flogin",
+		"path~/* path~/api/*": "/api/items/..%2F..%2Fx",
+		"path=/admin/":        "/admin /admin/ /admin// /admin/.",
+		"path~/api/*":         "/api /api/ /api/x //api//x/",
+		"path~/*":             "/ /login% /login%2 /%256cogin /apis http://h",
+		"":                    "* host:443",
 	} {
 		for target := range strings.FieldsSeq(targets) {
 			if got := keysOf(set, Request{Target: target}); got != want {
@@ -87,19 +89,21 @@ func TestSlipsInSourcesAreNamed(t *testing.T) {
 	}
 	k := domain("key: k, " + daily(1))
 	for text, want := range map[string]string{
-		"sources: [client]\n" + k:                                    ":1: sources must be a mapping",
-		"sources: {k: address}\n" + k:                                `:1: unknown source "address": use client,`,
-		"sources: {k: header}\n" + k:                                 `:1: unknown source "header"`,
-		"sources: {k: }\n" + k:                                       `:1: unknown source ""`,
-		"sources: {k: 'header X-Key:'}\n" + k:                        `"X-Key:" cannot be the name of a header`,
-		"sources: {k: client, k: path}\n" + k:                        `key "k" has another source`,
-		"sources: {K: client}\n" + k:                                 `no descriptor has the key "K"`,
-		"sources: {k: method}\n" + domain("key: k, value: post"):     `write "POST"`,
-		"sources: {k: host}\n" + domain("key: k, value: 'A.b:80'"):   `write "a.b"`,
-		"sources: {k: path}\n" + domain("key: k, value: login"):      `write "/login"`,
-		"sources: {k: path}\n" + domain("key: k, value: '/a%20b?c'"): `write "/a b"`,
-		"sources: {k: client}\n" + domain("key: k, cidr: '::1/128'"): "an IPv6 client is a whole /64",
-		"sources: {" + sources.String() + "}\n" + domain(wide...):    "could meet 257 descriptors",
+		"sources: [client]\n" + k:                                              ":1: sources must be a mapping",
+		"sources: {k: address}\n" + k:                                          `:1: unknown source "address": use client,`,
+		"sources: {k: header}\n" + k:                                           `:1: unknown source "header"`,
+		"sources: {k: }\n" + k:                                                 `:1: unknown source ""`,
+		"sources: {k: 'header X-Key:'}\n" + k:                                  `"X-Key:" cannot be the name of a header`,
+		"sources: {k: client, k: path}\n" + k:                                  `key "k" has another source`,
+		"sources: {k: client}\n" + domain("key: k, descriptors: [{key: pth}]"): `:4: key "pth" has no source`,
+		"sources: {k: query 'a'}\n" + k:                                        "cannot be the name of a query",
+		"sources: {K: client}\n" + k:                                           `no descriptor has the key "K"`,
+		"sources: {k: method}\n" + domain("key: k, value: post"):               `write "POST"`,
+		"sources: {k: host}\n" + domain("key: k, value: 'A.b:80'"):             `write "a.b"`,
+		"sources: {k: path}\n" + domain("key: k, value: login"):                `write "/login"`,
+		"sources: {k: path}\n" + domain("key: k, value: '/a%20b?c'"):           `write "/a b"`,
+		"sources: {k: client}\n" + domain("key: k, cidr: '::1/128'"):           "an IPv6 client is a whole /64",
+		"sources: {" + sources.String() + "}\n" + domain(wide...):              "could meet 257 descriptors",
 	} {
 		_, warnings, err := Load(ruleFile(t, text))
 		if got := fmt.Sprint(warnings, err); !strings.Contains(got, want) {
@@ -119,5 +123,26 @@ func TestARequestIsUnmatchedOnlyIfNoDescriptorMeetsARule(t *testing.T) {
 	var c engine.Call
 	if set.Apply(&c, "typo", request("plan=free"), []int64{1}); c.Unmatched != UnknownDomain {
 		t.Errorf("an unknown domain is %q", c.Unmatched)
+	}
+}
+
+func TestEveryDoorComesToTheCounterOfAnHTTPRequest(t *testing.T) {
+	set := mustCompile(t, "sources: {ip: client, path: path, verb: method}\n"+domain(
+		"key: path, value: /login/, descriptors: [{key: verb, value: POST, descriptors: [{key: ip, "+daily(1)+"}]}]",
+	))
+	var auth, check, envoy engine.Call
+	set.ApplyRequest(&auth, "d", &Request{Client: "2001:db8::/64", Method: "POST", Target: "/login"}, 1)
+	for _, text := range []string{"path=//login?a verb=post ip=2001:db8::7", "path=/login/ verb=POST ip=2001:db8::/64"} {
+		check.Reset()
+		envoy.Reset()
+		set.Apply(&check, "d", request(text), []int64{1})
+		set.ApplyEach(&envoy, "d", []Descriptor{{Entries: request(text)[0]}})
+		if limits := set.Explain("d", request(text)).Limits; check.Key() != auth.Key() || envoy.Key() != auth.Key() || limits[0].Key != auth.Key() {
+			t.Errorf("%s: got %s, %s and %s, want %s", text, check.Key(), envoy.Key(), limits[0].Key, auth.Key())
+		}
+	}
+	const want = `an HTTP request with these values is limited as "path=/login/" "verb=POST" "ip=192.0.2.1"`
+	if got := set.Explain("d", request("ip=192.0.2.1 path=/login verb=POST")).Misses[0].Reason; !strings.HasSuffix(got, want) {
+		t.Errorf("got %s", got)
 	}
 }

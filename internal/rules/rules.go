@@ -152,7 +152,7 @@ func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs 
 		c.Unmatched = UnknownDomain
 		return
 	}
-	c.Unmatched = root.name
+	c.Unmatched, descriptors = root.name, root.respellAll(descriptors)
 	found := make([]*Rule, 0, 16)
 	for _, entries := range descriptors {
 		n := root.find(entries)

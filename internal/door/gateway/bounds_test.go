@@ -7,10 +7,12 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -18,6 +20,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
 func TestWhatIsTooLargeOrMalformedIsRefused(t *testing.T) {
@@ -28,7 +34,6 @@ func TestWhatIsTooLargeOrMalformedIsRefused(t *testing.T) {
 		want codes.Code
 	}{
 		"a large message": {f.call(large), codes.ResourceExhausted},
-		"a long header":   {f.call(requestFor("a"), "x", long), codes.Internal}, // the client heeds the server's bound
 		"no domain":       {f.call(&rls.RateLimitRequest{}), codes.InvalidArgument},
 		"no descriptors":  {f.call(&rls.RateLimitRequest{Domain: "d"}), codes.InvalidArgument},
 		"a large value":   {f.call(requestFor(long)), codes.OK},
@@ -90,34 +95,70 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	}
 }
 
-func TestAStreamPastTheBoundIsRefused(t *testing.T) {
-	f := start(t, Config{Timeout: time.Minute}, false, nil)
+// firstReset opens streams that send no message, each with an extra header, and
+// returns the first that the server resets.
+func (f *fixture) firstReset(streams uint32, extra string) *http2.RSTStreamFrame {
 	conn := f.connect(f.grpcAddr, http2.ClientPreface)
 	framer := http2.NewFramer(conn, conn)
 	err := framer.WriteSettings()
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)
-	const last = 2*maxStreams + 1
-	for id := uint32(1); id <= last && err == nil; id += 2 {
+	for i := uint32(0); i < streams && err == nil; i++ {
 		block.Reset()
 		for _, field := range [][2]string{
-			{":method", "POST"}, {":scheme", "http"}, {":authority", "h"}, {":path", rls.RateLimitService_ShouldRateLimit_FullMethodName}, {"content-type", "application/grpc"},
+			{":method", "POST"}, {":scheme", "http"}, {":authority", "h"}, {":path", rls.RateLimitService_ShouldRateLimit_FullMethodName},
+			{"content-type", "application/grpc"},
 		} {
 			_ = encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]}) // a buffer takes all
 		}
-		err = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true})
+		// HPACK repeats a field in one byte, so these fit in a frame.
+		for range 100 {
+			_ = encoder.WriteField(hpack.HeaderField{Name: "x", Value: extra})
+		}
+		err = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 2*i + 1, BlockFragment: block.Bytes(), EndHeaders: true})
 	}
 	for err == nil {
 		var frame http2.Frame
 		frame, err = framer.ReadFrame()
 		if reset, ok := frame.(*http2.RSTStreamFrame); ok {
-			if reset.StreamID != last || reset.ErrCode != http2.ErrCodeRefusedStream {
-				t.Errorf("got %v", reset)
-			}
-			return
+			return reset
 		}
 	}
-	t.Fatal(err)
+	f.t.Fatal(err)
+	return nil
+}
+
+func TestAStreamPastABoundIsReset(t *testing.T) {
+	f := start(t, Config{Timeout: time.Minute}, false, nil)
+	if reset := f.firstReset(maxStreams+1, ""); reset.StreamID != 2*maxStreams+1 || reset.ErrCode != http2.ErrCodeRefusedStream {
+		t.Errorf("one stream too many: %v", reset)
+	}
+	if reset := f.firstReset(1, strings.Repeat("x", maxHeaderBytes/100)); reset.ErrCode != http2.ErrCodeFrameSize {
+		t.Errorf("long headers: %v", reset)
+	}
+}
+
+func TestACrowdedRequestIsRefusedBeforeItIsDecoded(t *testing.T) {
+	shaped := func(descriptors, entries int) *rls.RateLimitRequest {
+		d := &common.RateLimitDescriptor{
+			Entries: slices.Repeat([]*common.RateLimitDescriptor_Entry{{Value: `\"{{{`}}, entries), HitsAddend: wrapperspb.UInt64(1), IsNegativeHits: true,
+			Limit: &common.RateLimitDescriptor_RateLimitOverride{Unit: 1},
+		}
+		return &rls.RateLimitRequest{Domain: "d", Descriptors: slices.Repeat([]*common.RateLimitDescriptor{d}, descriptors)}
+	}
+	f := start(t, Config{}, false, nil)
+	for _, c := range []struct {
+		request         *rls.RateLimitRequest
+		crowded, served bool
+	}{{shaped(rules.MaxDescriptors, maxEntries), false, true}, {shaped(1, maxEntries+1), false, false}, {shaped(1, 20_000), true, false}, {shaped(5000, 0), true, false}} {
+		message, _ := proto.Marshal(c.request)
+		text, _ := protojson.Marshal(c.request)
+		code, _, _ := f.post("/json", string(text))
+		got := [4]bool{isCrowdedProto(message), isCrowdedJSON(text), f.call(c.request) == nil, code == http.StatusOK}
+		if got != [4]bool{c.crowded, c.crowded, c.served, c.served} {
+			t.Errorf("%d descriptors of %d entries: %v", len(c.request.Descriptors), len(c.request.Descriptors[0].Entries), got)
+		}
+	}
 }
 
 func TestAConnectionPastTheCapIsClosed(t *testing.T) {

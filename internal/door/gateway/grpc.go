@@ -17,6 +17,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
@@ -42,7 +44,10 @@ func (s *Server) newGRPC() *grpc.Server {
 	}
 	server := grpc.NewServer(options...)
 	s.health = health.NewServer()
-	rls.RegisterRateLimitServiceServer(server, rateLimitService{server: s})
+	// The generated handler would decode a message before it could be counted.
+	service := rls.RateLimitService_ServiceDesc
+	service.Methods = []grpc.MethodDesc{{MethodName: "ShouldRateLimit", Handler: s.serveGRPC}}
+	server.RegisterService(&service, nil)
 	healthpb.RegisterHealthServer(server, healthService{s.health, s.closing})
 	return server
 }
@@ -69,25 +74,45 @@ func (s *Server) openStream(ctx context.Context, info *tap.Info) (context.Contex
 	return ctx, nil
 }
 
-type rateLimitService struct {
-	rls.UnimplementedRateLimitServiceServer
-	server *Server
+// serveGRPC is a grpc.MethodHandler.
+func (s *Server) serveGRPC(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+	// To a message with no fields, all are unknown, and it keeps their bytes.
+	var raw emptypb.Empty
+	if err := receive(&raw); err != nil {
+		return nil, err
+	}
+	since := time.Now()
+	var response *rls.RateLimitResponse
+	request, err := decode(raw.ProtoReflect().GetUnknown())
+	if err == nil {
+		response, err = s.shouldRateLimit(grpcDoor, request)
+	}
+	if s.Observer != nil {
+		s.Observer.ServedGRPC(time.Since(since))
+	}
+	if err != nil {
+		return nil, status.Error(codeFor(err), err.Error())
+	}
+	return response, nil
 }
 
-func (r rateLimitService) ShouldRateLimit(_ context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	since := time.Now()
-	response, err := r.server.shouldRateLimit(grpcDoor, request)
-	if r.server.Observer != nil {
-		r.server.Observer.ServedGRPC(time.Since(since))
+func decode(message []byte) (*rls.RateLimitRequest, error) {
+	if isCrowdedProto(message) {
+		return nil, errCrowded
 	}
-	if err == nil {
-		return response, nil
+	request := new(rls.RateLimitRequest)
+	if err := proto.Unmarshal(message, request); err != nil {
+		return nil, BadRequest("the message is not a RateLimitRequest: " + err.Error())
 	}
-	code := codes.Unavailable
+	return request, nil
+}
+
+func codeFor(err error) codes.Code {
 	if _, bad := errors.AsType[BadRequest](err); bad {
-		code = codes.InvalidArgument
-	} else if errors.Is(err, engine.ErrOverloaded) {
-		code = codes.ResourceExhausted
+		return codes.InvalidArgument
 	}
-	return nil, status.Error(code, err.Error())
+	if errors.Is(err, engine.ErrOverloaded) {
+		return codes.ResourceExhausted
+	}
+	return codes.Unavailable
 }

@@ -22,7 +22,7 @@ const tokenHeader = "X-Cellproxy-Token"
 func (s *Server) newHTTP() *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/healthcheck", s.healthcheck)
-	mux.Handle("POST /json", s.protect(s.serveJSON))
+	mux.Handle("/json", s.protect(s.serveJSON))
 	mux.Handle("/auth/{domain...}", s.protect(s.auth(http.StatusTooManyRequests)))
 	mux.Handle("/auth-403/{domain...}", s.protect(s.auth(http.StatusForbidden)))
 	return &http.Server{
@@ -104,6 +104,9 @@ func readRequest(w http.ResponseWriter, r *http.Request) (*rls.RateLimitRequest,
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, errTooSlow
+	}
+	if isCrowdedJSON(body) {
+		return nil, errCrowded
 	}
 	request := new(rls.RateLimitRequest)
 	if err == nil {

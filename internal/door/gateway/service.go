@@ -83,6 +83,9 @@ func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
 	}
 	descriptors := make([]rules.Descriptor, len(request.Descriptors))
 	for i, given := range request.Descriptors {
+		if len(given.GetEntries()) > maxEntries {
+			return nil, errCrowded
+		}
 		d := &descriptors[i]
 		d.Cost, d.Entries = costOf(request, given), make([]rules.Entry, len(given.GetEntries()))
 		for j, entry := range given.GetEntries() {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/resp"
+	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
 // ask sends a command as the proxy itself. It must be safe to repeat. A node
@@ -13,6 +14,9 @@ import (
 func (n *Node) ask(args ...string) (resp.Value, error) {
 	start := time.Now()
 	reply, err := n.try(args...)
+	if err == nil {
+		n.up.ownRefused.Store(rediserr.BadCredentials(errorOf(reply)))
+	}
 	_, judged := errors.AsType[*Outage](err)
 	switch {
 	case err == nil || errors.Is(err, ErrNoConnection):

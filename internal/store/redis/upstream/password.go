@@ -35,3 +35,6 @@ func (u *Upstream) Identity() engine.Identity {
 	own.Own = true
 	return engine.Identity{Credentials: own}
 }
+
+// RefusesIdentity reports whether Redis turned Identity away when it was last asked.
+func (u *Upstream) RefusesIdentity() bool { return u.ownRefused.Load() }

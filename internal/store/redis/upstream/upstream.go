@@ -53,6 +53,7 @@ type Upstream struct {
 	passwordFile string
 	lastPassword atomic.Pointer[string]
 	passwordRead atomic.Int64 // in which second, for Identity
+	ownRefused   atomic.Bool
 	knowledge    *knowledge
 	shortcuts    batch.Shortcuts
 	batchByNode  bool
