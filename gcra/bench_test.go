@@ -2,13 +2,18 @@ package gcra_test
 
 import (
 	"context"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/go-chi/httprate"
 	"github.com/throttled/throttled/v2"
 	"github.com/throttled/throttled/v2/store/memstore"
+	ulule "github.com/ulule/limiter/v3"
+	ululememory "github.com/ulule/limiter/v3/drivers/store/memory"
 	"golang.org/x/time/rate"
 
 	"github.com/cellproxy/cellproxy/gcra"
@@ -17,7 +22,7 @@ import (
 // BenchmarkMemory makes allowed decisions on 100,000 keys that each limiter
 // already holds. The limit refills so slowly that none expires.
 func BenchmarkMemory(b *testing.B) {
-	const burst = 1_000_000
+	const burst, day = 1_000_000, 24 * time.Hour
 	ctx := context.Background()
 	keys := make([]string, 100_000)
 	for i := range keys {
@@ -35,12 +40,31 @@ func BenchmarkMemory(b *testing.B) {
 		}
 	}
 
-	b.Run("ours", func(b *testing.B) {
-		limiter := gcra.New(gcra.NewMemory(), gcra.Per(1, time.Minute).WithBurst(burst))
-		run(b, func(key string) bool {
-			res, err := limiter.Allow(ctx, key)
-			return err == nil && res.Allowed
+	for name, limit := range map[string]gcra.Limit{
+		"ours":    gcra.Per(1, time.Minute).WithBurst(burst),
+		"fixed":   gcra.Fixed(burst, day),
+		"sliding": gcra.Sliding(burst, day),
+	} {
+		b.Run(name, func(b *testing.B) {
+			limiter := gcra.New(gcra.NewMemory(), limit)
+			run(b, func(key string) bool {
+				res, err := limiter.Allow(ctx, key)
+				return err == nil && res.Allowed
+			})
 		})
+	}
+	b.Run("ulule", func(b *testing.B) { // a fixed window
+		limiter := ulule.New(ululememory.NewStore(), ulule.Rate{Limit: burst, Period: day})
+		run(b, func(key string) bool {
+			res, err := limiter.Get(ctx, key)
+			return err == nil && !res.Reached
+		})
+	})
+	b.Run("httprate", func(b *testing.B) { // a sliding window
+		// Its only call that decides takes a response, so it is told to set no headers.
+		limiter := httprate.NewRateLimiter(burst, day, httprate.WithResponseHeaders(httprate.ResponseHeaders{}))
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+		run(b, func(key string) bool { return !limiter.OnLimit(w, r, key) })
 	})
 	// With no cap, throttled's store is a plain map that never drops a key.
 	for name, maxKeys := range map[string]int{"throttled": 2 * len(keys), "throttled-uncapped": 0} {

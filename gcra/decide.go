@@ -34,7 +34,7 @@ type Result struct {
 	Index int
 }
 
-// Decide is the whole algorithm, as a pure function. It takes a key's
+// Decide is the algorithm of Per, as a pure function. It takes a key's
 // theoretical arrival time, or 0 for a new key, and returns the one to keep.
 // Both, and now, are Unix nanoseconds. An arrival time that is not after now
 // is the same as none.
@@ -42,7 +42,7 @@ type Result struct {
 // A cost of 0 only looks. A negative cost is a refund, which stops at a full
 // bucket. The error wraps ErrInvalid.
 func Decide(limit Limit, cost, arrival, now int64) (res Result, next int64, err error) {
-	if err := limit.Validate(); err != nil {
+	if err := limit.validateGCRA(); err != nil {
 		return Result{}, arrival, err
 	}
 	if arrival < 0 || now < 0 || now > math.MaxInt64-limit.cell.Tolerance() {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"os/exec"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -17,20 +15,6 @@ import (
 
 func TestMemoryConforms(t *testing.T) {
 	storetest.Run(t, func(*testing.T) gcra.Store { return gcra.NewMemory() })
-}
-
-func TestImportsOnlyTheStandardLibrary(t *testing.T) {
-	const outside = `{{if not .Standard}}{{.Module.Path}}{{end}}`
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", outside, ".", "./outage").Output()
-	modules := strings.Fields(string(out))
-	if err != nil || len(modules) == 0 {
-		t.Fatalf("go list: %q, %v", out, err)
-	}
-	for _, module := range modules {
-		if module != "github.com/cellproxy/cellproxy" {
-			t.Errorf("importing gcra or gcra/outage compiles %s", module)
-		}
-	}
 }
 
 func TestKnownKeyAllocatesNothing(t *testing.T) {

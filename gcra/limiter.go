@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
+	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
 // Errors of Wait. Nothing was charged.
@@ -18,24 +22,34 @@ var (
 
 // A Limiter applies one limit to any number of keys. It is safe for concurrent use.
 type Limiter struct {
-	store  Store
-	limit  Limit
-	prefix string
+	store   Store
+	decider gocall.Decider // the store, for what Take cannot express
+	limit   Limit
+	general algorithm.Limit // the same, if it is valid
+	prefix  string
 }
 
 // New returns a Limiter. If limit is invalid, its methods say so.
-func New(store Store, limit Limit) *Limiter { return &Limiter{store: store, limit: limit} }
+func New(store Store, limit Limit) *Limiter {
+	l := &Limiter{store: store, decider: gocall.Find(store), limit: limit}
+	if limit.valid {
+		l.general = limit.general()
+	}
+	return l
+}
 
 // WithPrefix returns a Limiter that puts prefix, after any prefix that l has,
 // before every key. Limiters that share a store and a key share its debt.
 func (l *Limiter) WithPrefix(prefix string) *Limiter {
-	return &Limiter{store: l.store, limit: l.limit, prefix: l.prefix + prefix}
+	prefixed := *l
+	prefixed.prefix += prefix
+	return &prefixed
 }
 
 // Store returns the store that was given to New.
 func (l *Limiter) Store() Store { return l.store }
 
-// Bucket returns key, with the prefix, and the limit: an argument for AllowAll.
+// Bucket returns key, with the prefix, and the limit: for AllowAll or a Charge.
 func (l *Limiter) Bucket(key string) Bucket { return Bucket{Key: l.prefix + key, Limit: l.limit} }
 
 // Allow is AllowN with a cost of 1.
@@ -47,6 +61,9 @@ func (l *Limiter) Allow(ctx context.Context, key string) (Result, error) {
 // A cost of 0 only looks. A negative cost is a refund, which stops at a full
 // bucket.
 func (l *Limiter) AllowN(ctx context.Context, key string, cost int64) (Result, error) {
+	if !l.limit.isGCRA() {
+		return l.allowInWindow(ctx, key, cost)
+	}
 	if l.prefix != "" {
 		key = l.prefix + key
 	}
@@ -55,6 +72,10 @@ func (l *Limiter) AllowN(ctx context.Context, key string, cost int64) (Result, e
 
 // Reset gives key its whole capacity back.
 func (l *Limiter) Reset(ctx context.Context, key string) error {
+	if !l.limit.isGCRA() {
+		_, err := l.charge(ctx, key, cell.ResetCost, func(c *engine.Call) { c.Admin = new(engine.Admin) })
+		return err
+	}
 	_, err := l.AllowN(ctx, key, cell.ResetCost)
 	return err
 }
@@ -68,17 +89,20 @@ func (l *Limiter) Wait(ctx context.Context, key string) error { return l.WaitN(c
 // It fails at once, with ErrDeadline, if the slot is after ctx's deadline. A
 // caller whose ctx is cancelled while it sleeps loses its slot: giving that
 // back would let a newcomer share a slot with a caller further down the queue.
+//
+// Only a limit from Per has slots. Under any other, WaitN sleeps until there should
+// be room and tries again, so callers go ahead in no particular order.
 func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) error {
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		req := Request{Key: l.prefix + key, Limit: l.limit, Cost: cost, MaxWait: l.limit.longestWait()}
+		maxWait := l.limit.longestWait()
 		deadline, bounded := ctx.Deadline()
 		if bounded {
-			req.MaxWait = min(req.MaxWait, max(0, time.Until(deadline)))
+			maxWait = min(maxWait, max(0, time.Until(deadline)))
 		}
-		res, err := l.store.Take(ctx, req)
+		res, err := l.reserve(ctx, key, cost, maxWait)
 		switch {
 		case err != nil:
 			return err
@@ -89,15 +113,26 @@ func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) error {
 		case bounded && l.limit.waitFor(cost, res) > time.Until(deadline):
 			return ErrDeadline
 		}
-		// The store gave no slot though there is time, as under an outage policy that denies.
+		// There is time but no slot, as in a window, or under an outage policy that denies.
 		if err := sleep(ctx, max(res.RetryAfter, time.Millisecond)); err != nil {
 			return err
 		}
 	}
 }
 
+// reserve takes a slot within maxWait, if the limit has slots, and is otherwise AllowN.
+func (l *Limiter) reserve(ctx context.Context, key string, cost int64, maxWait time.Duration) (Result, error) {
+	if !l.limit.isGCRA() {
+		return l.AllowN(ctx, key, cost)
+	}
+	return l.store.Take(ctx, Request{Key: l.prefix + key, Limit: l.limit, Cost: cost, MaxWait: maxWait})
+}
+
 // waitFor is the whole wait of a denied cost. RetryAfter leaves out MaxWait.
 func (l Limit) waitFor(cost int64, denial Result) time.Duration {
+	if !l.isGCRA() {
+		return denial.RetryAfter
+	}
 	room := time.Duration(l.Burst()-max(cost, 0)) * l.Interval()
 	return max(denial.RetryAfter, denial.ResetAfter-room)
 }
@@ -121,6 +156,13 @@ func sleep(ctx context.Context, d time.Duration) error {
 func AllowAll(ctx context.Context, store Store, cost int64, buckets ...Bucket) (Result, error) {
 	if len(buckets) == 0 {
 		return Result{}, fmt.Errorf("%w: AllowAll needs a bucket", ErrInvalid)
+	}
+	if slices.ContainsFunc(buckets, func(b Bucket) bool { return !b.Limit.isGCRA() }) {
+		charges := make([]Charge, 0, gocall.MaxLimits)
+		for _, b := range buckets {
+			charges = append(charges, Charge{Bucket: b, Cost: cost})
+		}
+		return ChargeAll(ctx, store, charges...)
 	}
 	return store.Take(ctx, Request{Key: buckets[0].Key, Limit: buckets[0].Limit, Cost: cost, And: buckets[1:]})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
@@ -24,6 +25,10 @@ func NewMemory() Store { return NewMemorySize(keyspace.DefaultMaxKeys) }
 func NewMemorySize(maxKeys int) Store { return &memoryStore{keyspace.New(max(maxKeys, 0))} }
 
 type memoryStore struct{ space *keyspace.Space }
+
+func (m *memoryStore) DecideCall(_ context.Context, c *engine.Call) { memory.Decide(m.space, c) }
+
+func (*memoryStore) Traits() gocall.Traits { return gocall.Traits{} }
 
 func (m *memoryStore) Take(_ context.Context, req Request) (res Result, err error) {
 	if err := req.Validate(); err != nil {

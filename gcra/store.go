@@ -7,10 +7,17 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 )
 
 // A Store keeps arrival times and decides requests against them, atomically.
 // It is safe for concurrent use. Behaviour is added to a store by wrapping it.
+//
+// Take sees the plain calls on limits from [Per]. Other limits, budgets, permits and
+// rules need one of this module's stores, and fail with [ErrInvalid] on any other. A
+// wrapper lets them go past it, unseen, to the store inside by having this method:
+//
+//	Unwrap() gcra.Store
 type Store interface {
 	// Take decides req. If it has to wait, it returns as soon as ctx is done.
 	Take(ctx context.Context, req Request) (Result, error)
@@ -39,14 +46,13 @@ type Request struct {
 	Extra int64
 }
 
-const maxBuckets = 16
-
 // Validate returns an error that wraps ErrInvalid if stores would refuse r.
 func (r *Request) Validate() error {
-	if r.Limit.valid && r.MaxWait == 0 && r.Extra == 0 && len(r.And) == 0 {
+	plain := r.MaxWait == 0 && r.Extra == 0 && len(r.And) == 0
+	if plain && r.Limit.valid && r.Limit.isGCRA() {
 		return nil
 	}
-	if err := r.Limit.Validate(); err != nil {
+	if err := r.Limit.validateGCRA(); err != nil {
 		return err
 	}
 	problem := ""
@@ -57,14 +63,14 @@ func (r *Request) Validate() error {
 		problem = "MaxWait and the time to regain the whole burst must add up to at most 200 years"
 	case len(r.And) > 0 && (r.MaxWait > 0 || r.Extra > 0):
 		problem = "MaxWait and Extra apply to one bucket only"
-	case len(r.And) >= maxBuckets:
+	case len(r.And) >= gocall.MaxLimits:
 		problem = "at most 16 buckets can be charged together"
 	}
 	if problem != "" {
 		return fmt.Errorf("%w: %s", ErrInvalid, problem)
 	}
 	for i, b := range r.And {
-		if err := b.Limit.Validate(); err != nil {
+		if err := b.Limit.validateGCRA(); err != nil {
 			return err
 		}
 		if b.Key == r.Key || slices.ContainsFunc(r.And[:i], func(o Bucket) bool { return o.Key == b.Key }) {

@@ -17,7 +17,7 @@ import (
 
 // snippetImports are the packages that a snippet may use, and snippetScope the variables.
 var snippetImports = strings.Fields(`context errors fmt log/slog net/http net/netip time
-	github.com/redis/go-redis/v9 github.com/throttled/throttled/v2 ../gcra/... ../compat ../lua ../proxy`)
+	github.com/redis/go-redis/v9 github.com/throttled/throttled/v2 google.golang.org/grpc ../gcra/... ../compat ../lua ../proxy`)
 
 const snippetScope = `var (ctx context.Context; client *redis.Client; store gcra.Store; limiter *gcra.Limiter; handler http.Handler)`
 

@@ -192,7 +192,7 @@ func (s *Server) Addr() net.Addr { return addrOf(s.listener) }
 // and the old ones stay.
 func (s *Server) ReloadRules() {
 	if s.rules != nil {
-		s.rules.Reload()
+		_ = s.rules.Reload() // it logs its error
 	}
 }
 

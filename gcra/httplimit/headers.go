@@ -1,11 +1,6 @@
 package httplimit
 
-import (
-	"fmt"
-	"net/http"
-
-	"github.com/cellproxy/cellproxy/internal/door/httpreply"
-)
+import "github.com/cellproxy/cellproxy/internal/door/httpreply"
 
 // Headers is a set of response headers, joined with |.
 type Headers uint
@@ -25,40 +20,18 @@ const (
 	// IETFDraft10 is RateLimit and RateLimit-Policy, as defined by
 	// draft-ietf-httpapi-ratelimit-headers-10.
 	IETFDraft10
-
-	knownHeaders = XRateLimit | XRateLimitPolicy | XRateLimitRetryAfter | IETFDraft10
 )
 
-func (set Headers) resolve() Headers {
-	if set == 0 {
-		return XRateLimit
-	}
-	if set != NoHeaders && set&^knownHeaders != 0 {
-		panic(fmt.Sprintf("httplimit: Options.Headers is %#b: use NoHeaders alone, or join the other constants", set))
-	}
-	return set
-}
-
-// reply is d as the code that writes responses knows it.
-func (d *Decision) reply() httpreply.Decision {
-	return httpreply.Decision{
+// reply is d as the code that writes responses knows it. policies are all of the request's.
+func (d *Decision) reply(set httpreply.Headers, policies []Policy) httpreply.Decision {
+	reply := httpreply.Decision{
 		Allowed: d.Allowed, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
 		Policy: httpreply.Policy{Name: d.Policy.Name, Limit: d.Limit, Window: d.Policy.window()}, Interval: d.Policy.Limit.Interval(),
 	}
-}
-
-// write sets the headers. serve says that the request goes on to its handler.
-func (set Headers) write(h http.Header, d *Decision, policies []Policy, serve bool) {
-	reply := d.reply()
-	if set&IETFDraft10 != 0 {
+	if set&httpreply.IETFDraft10 != 0 {
 		for _, p := range policies {
 			reply.Policies = append(reply.Policies, httpreply.Policy{Name: p.Name, Limit: p.Limit.Burst(), Window: p.window()})
 		}
 	}
-	httpreply.Headers(set).Write(h, &reply, serve)
-}
-
-func tooManyRequests(w http.ResponseWriter, _ *http.Request, d Decision) {
-	reply := d.reply()
-	httpreply.Deny(w, http.StatusTooManyRequests, &reply)
+	return reply
 }

@@ -1,17 +1,15 @@
 // Package httplimit limits HTTP requests with a [gcra.Limiter]: [Middleware] on
-// a server, and [Transport] on a client.
+// a server, and [Transport] on a client. Package rules has a middleware that takes
+// its limits from a file, and the same [Options].
 package httplimit
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/door/httpgate"
 	"github.com/cellproxy/cellproxy/internal/door/httpreply"
 )
 
@@ -64,6 +62,9 @@ type Decision struct {
 	gcra.Result
 	// Policy is the one that Result describes, with its defaults filled in.
 	Policy Policy
+	// Shadowed is set only by the middleware of package rules. It names the first rule
+	// that would have denied the request but for its shadow_mode.
+	Shadowed string
 }
 
 // Middleware returns a function that puts limiter in front of a handler. All
@@ -73,100 +74,47 @@ func (o Options) Middleware(limiter *gcra.Limiter) func(http.Handler) http.Handl
 	if limiter == nil {
 		panic("httplimit: the limiter is nil: make one with gcra.New")
 	}
-	o.Key = orByIP(o.Key)
-	o.Headers = o.Headers.resolve()
-	if o.Denied == nil {
-		o.Denied = tooManyRequests
+	headers, err := httpreply.Headers(o.Headers).Resolve()
+	if err != nil {
+		panic("httplimit: " + err.Error())
 	}
-	g := &gate{Options: o, limiter: limiter, limit: limiter.Bucket("").Limit}
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if g.admit(w, r) {
-				next.ServeHTTP(w, r)
-			}
-		})
-	}
+	m := &middleware{limiter: limiter, limit: limiter.Bucket("").Limit, key: orByIP(o.Key), policies: o.Policies, gate: httpgate.Gate[Decision]{
+		Cost: o.Cost, Headers: headers, Denied: o.Denied, Observe: o.Observe,
+		ObserveOnly: o.ObserveOnly, FailOpen: o.FailOpen, Timeout: o.Timeout,
+	}}
+	return httpgate.Middleware(m.admit)
 }
 
-type gate struct {
-	Options
-	limiter *gcra.Limiter
-	limit   gcra.Limit
-	nextLog atomic.Int64 // Unix seconds
+type middleware struct {
+	limiter  *gcra.Limiter
+	limit    gcra.Limit
+	key      KeyFunc
+	policies func(*http.Request) []Policy
+	gate     httpgate.Gate[Decision]
 }
 
 // admit reports whether to serve r. If not, it has answered.
-func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
+func (m *middleware) admit(w http.ResponseWriter, r *http.Request) bool {
 	var policies []Policy
 	var buckets []gcra.Bucket
-	if g.Policies == nil {
-		policies = []Policy{{Name: defaultName, Key: g.Key(r), Limit: g.limit}}
-	} else if policies, buckets = g.layers(r); len(policies) == 0 {
+	if m.policies == nil {
+		policies = []Policy{{Name: defaultName, Key: m.key(r), Limit: m.limit}}
+	} else if policies, buckets = m.layers(r); len(policies) == 0 {
 		return true
 	}
-	res, err := g.charge(r, policies[0].Key, buckets)
-	if err != nil {
-		return g.fail(w, r, err)
-	}
-	d := Decision{Result: res, Policy: policies[res.Index]}
-	if g.Observe != nil {
-		g.Observe(r, d, nil)
-	}
-	serve := d.Allowed || g.ObserveOnly
-	g.Headers.write(w.Header(), &d, policies, serve)
-	if !serve {
-		g.Denied(w, r, d)
-	}
-	return serve
-}
-
-// charge takes r's cost from the buckets or, with none, from the limiter's key.
-func (g *gate) charge(r *http.Request, key string, buckets []gcra.Bucket) (gcra.Result, error) {
-	cost := int64(1)
-	if g.Cost != nil {
-		if cost = g.Cost(r); cost < 0 {
-			return gcra.Result{}, fmt.Errorf("%w: Options.Cost returned %d: return 0 or more", gcra.ErrInvalid, cost)
+	var d Decision
+	err := m.gate.Charge(r, func(ctx context.Context, cost int64) (err error) {
+		if buckets == nil {
+			d.Result, err = m.limiter.AllowN(ctx, policies[0].Key, cost)
+		} else {
+			d.Result, err = gcra.AllowAll(ctx, m.limiter.Store(), cost, buckets...)
 		}
+		return err
+	})
+	if err != nil {
+		return m.gate.Fail(w, r, err)
 	}
-	ctx := r.Context()
-	if g.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, g.Timeout)
-		defer cancel()
-	}
-	if buckets == nil {
-		return g.limiter.AllowN(ctx, key, cost)
-	}
-	return gcra.AllowAll(ctx, g.limiter.Store(), cost, buckets...)
-}
-
-// fail is admit for a request that got no decision.
-func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) bool {
-	// A client can cancel its request's context by closing its side of the
-	// connection. That is no outage, and must not be a way past the limit.
-	abandoned := errors.Is(r.Context().Err(), context.Canceled)
-	if g.Observe != nil {
-		g.Observe(r, Decision{}, err)
-	} else if !abandoned {
-		g.log(r.Context(), err)
-	}
-	switch {
-	case g.ObserveOnly:
-		return true
-	case errors.Is(err, gcra.ErrInvalid):
-		httpreply.Problem(w, http.StatusInternalServerError, "The rate limit for this request is misconfigured.")
-	case g.FailOpen && !abandoned:
-		return true
-	default:
-		httpreply.Unavailable(w)
-	}
-	return false
-}
-
-func (g *gate) log(ctx context.Context, err error) {
-	const quietSeconds = 10
-	now, next := time.Now().Unix(), g.nextLog.Load()
-	if now >= next && g.nextLog.CompareAndSwap(next, now+quietSeconds) {
-		slog.ErrorContext(ctx, "httplimit: the rate limit could not be checked", "error", err)
-	}
+	d.Policy = policies[d.Index]
+	reply := d.reply(m.gate.Headers, policies)
+	return m.gate.Answer(w, r, &d, &reply)
 }

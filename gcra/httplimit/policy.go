@@ -34,8 +34,8 @@ func (p *Policy) window() time.Duration {
 }
 
 // layers returns r's policies with their defaults filled in, and the bucket of each.
-func (g *gate) layers(r *http.Request) ([]Policy, []gcra.Bucket) {
-	chosen := g.Policies(r)
+func (m *middleware) layers(r *http.Request) ([]Policy, []gcra.Bucket) {
+	chosen := m.policies(r)
 	policies := make([]Policy, len(chosen))
 	buckets := make([]gcra.Bucket, len(chosen))
 	client := ""
@@ -44,18 +44,18 @@ func (g *gate) layers(r *http.Request) ([]Policy, []gcra.Bucket) {
 			p.Name = defaultName
 		}
 		if p.Limit == (gcra.Limit{}) {
-			p.Limit = g.limit
+			p.Limit = m.limit
 		}
 		// Two separators, so that a tenant named like an address cannot drain that address.
 		separator := "="
 		if p.Key == "" {
 			if client == "" {
-				client = g.Key(r)
+				client = m.key(r)
 			}
 			p.Key, separator = client, ":"
 		}
 		policies[i] = p
-		buckets[i] = gcra.Bucket{Key: g.limiter.Bucket(p.label() + separator + p.Key).Key, Limit: p.Limit}
+		buckets[i] = gcra.Bucket{Key: m.limiter.Bucket(p.label() + separator + p.Key).Key, Limit: p.Limit}
 	}
 	return policies, buckets
 }

@@ -8,8 +8,9 @@
 // together admit at most capacity + rate × (span + interval).
 //
 // Cold keys stay exact, and so does every request that is not a plain positive
-// cost on one bucket. For the others, Remaining and ResetAfter are estimates up
-// to one interval old, and a reset by another process can take as long to show.
+// cost on one limit from gcra.Per. For the others, Remaining and ResetAfter are
+// estimates up to one interval old, and a reset by another process can take as
+// long to show.
 package lease
 
 import (
@@ -19,6 +20,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/engine/lease"
@@ -30,13 +32,27 @@ func New(store gcra.Store, interval time.Duration) gcra.Store {
 	if interval <= 0 {
 		return store
 	}
-	return &leased{store: store, table: lease.New(interval)}
+	return &leased{store: store, decider: gocall.Find(store), table: lease.New(interval)}
 }
 
 type leased struct {
-	store gcra.Store
-	table *lease.Table
+	store   gcra.Store
+	decider gocall.Decider
+	table   *lease.Table
 }
+
+// scope is that of the calls that have no identity.
+var scope = lease.Scope{User: engine.DefaultUser}
+
+// DecideCall answers nothing locally. It drops the answers that a call makes wrong.
+func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
+	step := func(next engine.Store) engine.Store {
+		return l.table.Wrap(next, func(*engine.Call) bool { return false })
+	}
+	gocall.Through(ctx, step, l.decider.DecideCall, c)
+}
+
+func (l *leased) Traits() gocall.Traits { return l.decider.Traits() }
 
 type scratch struct {
 	batch lease.Batch
@@ -56,12 +72,12 @@ func (l *leased) Take(ctx context.Context, req gcra.Request) (gcra.Result, error
 	gostore.Read(&req, c)
 	if !lease.Covers(c) {
 		if req.Cost < 0 {
-			defer l.table.Forget(lease.Scope{}, c)
+			defer l.table.Forget(scope, c)
 		}
 		return l.store.Take(ctx, req)
 	}
 	s.calls[0] = c
-	l.table.Decide(&s.batch, lease.Scope{}, s.calls[:], func([]*engine.Call) {
+	l.table.Decide(&s.batch, scope, s.calls[:], func([]*engine.Call) {
 		req.Extra = c.Extra
 		res, err := l.store.Take(ctx, req)
 		(*cell.Result)(&res).SetVerdict(&c.Charges[0].Verdict)

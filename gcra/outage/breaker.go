@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
@@ -41,33 +42,34 @@ func newBreaker(store gcra.Store, timeout time.Duration) *breaker {
 	return &breaker{store: store, timeout: timeout, created: time.Now()}
 }
 
-// take wraps ErrUnavailable in the errors of an outage, and in no others.
-func (b *breaker) take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
+// run makes a call to the store, unless the breaker is open. probe has the call's key.
+// It wraps ErrUnavailable in the errors of an outage, and in no others.
+func (b *breaker) run(ctx context.Context, probe gcra.Bucket, call func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
-		return gcra.Result{}, err
+		return err
 	}
 	if t := b.open.Load(); t != nil {
 		if t.next.Load() == nil {
-			t.next.Store(&gcra.Bucket{Key: req.Key, Limit: req.Limit})
+			t.next.Store(new(probe))
 		}
-		return gcra.Result{}, t.err
+		return t.err
 	}
-	res, verdict, err := b.ask(ctx, req)
+	verdict, err := b.ask(ctx, call)
 	if verdict == answered || verdict == abandoned {
-		return res, err
+		return err
 	}
 	err = fmt.Errorf("%w: %w", ErrUnavailable, err)
 	quiet := time.Since(b.created) - time.Duration(b.heard.Load())
 	if verdict == silent && quiet >= b.timeout && b.open.CompareAndSwap(nil, &trip{err: err}) {
-		probeLater(weak.Make(b), gcra.Bucket{Key: req.Key, Limit: req.Limit})
+		probeLater(weak.Make(b), probe)
 	}
-	return gcra.Result{}, err
+	return err
 }
 
-func (b *breaker) ask(ctx context.Context, req gcra.Request) (gcra.Result, verdict, error) {
+func (b *breaker) ask(ctx context.Context, call func(context.Context) error) (verdict, error) {
 	bounded, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
-	res, err := b.store.Take(bounded, req)
+	err := call(bounded)
 	v := judge(err)
 	switch {
 	case errors.Is(err, engine.ErrOverloaded) && ctx.Err() == nil:
@@ -81,7 +83,7 @@ func (b *breaker) ask(ctx context.Context, req gcra.Request) (gcra.Result, verdi
 		// Not DeadlineExceeded, which a caller would take for its own.
 		err = fmt.Errorf("no answer within %v", b.timeout)
 	}
-	return res, v, err
+	return v, err
 }
 
 // probeLater runs on a timer for as long as the breaker is open and reachable.
@@ -94,7 +96,11 @@ func probeLater(ref weak.Pointer[breaker], bucket gcra.Bucket) {
 		if next := b.open.Load().next.Swap(nil); next != nil {
 			bucket = *next
 		}
-		if _, v, _ := b.ask(context.Background(), gcra.Request{Key: bucket.Key, Limit: bucket.Limit}); v == silent {
+		v, _ := b.ask(context.Background(), func(ctx context.Context) error {
+			_, err := b.store.Take(ctx, gcra.Request{Key: bucket.Key, Limit: bucket.Limit})
+			return err
+		})
+		if v == silent {
 			probeLater(ref, bucket)
 			return
 		}
@@ -121,6 +127,9 @@ func judge(err error) verdict {
 		if errors.Is(err, mistake) {
 			return answered
 		}
+	}
+	if _, foreign := errors.AsType[algorithm.ForeignError](err); foreign {
+		return answered
 	}
 	switch {
 	case rediserr.Code(err) == "":

@@ -8,6 +8,7 @@
 package outage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	enginepolicy "github.com/cellproxy/cellproxy/internal/engine/policy"
@@ -38,12 +40,12 @@ const (
 )
 
 // ErrUnavailable is wrapped, with the cause, by the errors of an outage.
-var ErrUnavailable = errors.New("outage: the store is unavailable")
+var ErrUnavailable = fmt.Errorf("outage: %w", engine.ErrOutage)
 
 // New returns a store that answers by policy when store refuses for a reason of
 // its own, or has not answered within timeout. A call that timed out may have
 // been charged all the same. A Reset that store missed is an error under every
-// policy.
+// policy. A rule's on_outage outranks policy.
 //
 // Once store has answered nothing for a whole timeout, calls skip it and do not
 // wait. Probes, which charge nothing, then look for its return in the
@@ -55,7 +57,10 @@ var ErrUnavailable = errors.New("outage: the store is unavailable")
 // If policy is unknown or timeout is not positive, every call returns an error
 // that wraps gcra.ErrInvalid.
 func New(store gcra.Store, policy Policy, timeout time.Duration, report func(error)) gcra.Store {
-	g := &guarded{breaker: newBreaker(store, timeout), policy: enginepolicy.New(enginepolicy.Mode(policy), keyspace.DefaultMaxKeys), report: report}
+	g := &guarded{
+		breaker: newBreaker(store, timeout), decider: gocall.Find(store),
+		policy: enginepolicy.New(enginepolicy.Mode(policy), keyspace.DefaultMaxKeys), report: report,
+	}
 	switch {
 	case policy < Error || policy > Local:
 		g.invalid = fmt.Errorf("%w: unknown outage policy %d: use Error, Allow, Deny or Local", gcra.ErrInvalid, policy)
@@ -67,6 +72,7 @@ func New(store gcra.Store, policy Policy, timeout time.Duration, report func(err
 
 type guarded struct {
 	breaker *breaker
+	decider gocall.Decider
 	policy  *enginepolicy.Policy
 	report  func(error)
 	invalid error
@@ -86,17 +92,52 @@ func (g *guarded) Take(ctx context.Context, req gcra.Request) (gcra.Result, erro
 			return gcra.Result{}, err
 		}
 	}
-	res, err := g.breaker.take(ctx, req)
+	var res gcra.Result
+	err := g.ask(ctx, gcra.Bucket{Key: req.Key, Limit: req.Limit}, func(ctx context.Context) (err error) {
+		res, err = g.breaker.store.Take(ctx, req)
+		return err
+	})
 	if !errors.Is(err, ErrUnavailable) {
 		return res, err
-	}
-	if g.report != nil {
-		g.report(err)
 	}
 	if reset {
 		return gcra.Result{}, err
 	}
 	return g.answer(&req, err)
+}
+
+// probeLimit serves to probe with the key of any algorithm, since the error for a
+// key that holds something else is an answer too.
+var probeLimit = gcra.Per(1, time.Second)
+
+func (g *guarded) DecideCall(ctx context.Context, c *engine.Call) {
+	if c.Err = g.Traits().Err; c.Err != nil {
+		return
+	}
+	step := func(next engine.Store) engine.Store {
+		return g.policy.Wrap(next, func(engine.Credentials) bool { return true })
+	}
+	gocall.Through(ctx, step, g.askStore, c)
+}
+
+func (g *guarded) askStore(ctx context.Context, c *engine.Call) {
+	c.Err = g.ask(ctx, gcra.Bucket{Key: c.Key(), Limit: probeLimit}, func(ctx context.Context) error {
+		g.decider.DecideCall(ctx, c)
+		return c.Err
+	})
+}
+
+func (g *guarded) Traits() gocall.Traits {
+	return gocall.Traits{Err: cmp.Or(g.invalid, g.decider.Traits().Err)}
+}
+
+// ask makes a call through the breaker, and reports an outage.
+func (g *guarded) ask(ctx context.Context, probe gcra.Bucket, call func(context.Context) error) error {
+	err := g.breaker.run(ctx, probe, call)
+	if g.report != nil && errors.Is(err, ErrUnavailable) {
+		g.report(err)
+	}
+	return err
 }
 
 // answer applies the policy, which may leave the outage as the error.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
+	ulule "github.com/ulule/limiter/v3"
+	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
 
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/gcra/redisstore"
@@ -24,16 +26,30 @@ func BenchmarkRedis(b *testing.B) {
 	ctx := context.Background()
 	client := redis.NewClient(&redis.Options{Addr: testredis.StartLocal(b).Addr, PoolSize: 64})
 	defer client.Close()
-	ours := gcra.New(redisstore.New(client), gcra.Per(1, time.Minute).WithBurst(burst))
+	ours := func(limit gcra.Limit) func(key string) (bool, error) {
+		limiter := gcra.New(redisstore.New(client), limit)
+		return func(key string) (bool, error) {
+			res, err := limiter.Allow(ctx, key)
+			return res.Allowed, err
+		}
+	}
+	ululeStore, err := ululeredis.NewStore(client)
+	if err != nil {
+		b.Fatal(err)
+	}
+	ululeFixed := ulule.New(ululeStore, ulule.Rate{Limit: burst, Period: time.Hour})
 	theirs, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: 1, Period: time.Minute, Burst: burst}
 
 	for _, peer := range []struct {
 		name  string
 		allow func(key string) (bool, error)
 	}{
-		{"ours", func(key string) (bool, error) {
-			res, err := ours.Allow(ctx, key)
-			return res.Allowed, err
+		{"ours", ours(gcra.Per(1, time.Minute).WithBurst(burst))},
+		{"fixed", ours(gcra.Fixed(burst, time.Hour))},
+		{"sliding", ours(gcra.Sliding(burst, time.Hour))},
+		{"ulule", func(key string) (bool, error) {
+			res, err := ululeFixed.Get(ctx, key)
+			return err == nil && !res.Reached, err
 		}},
 		{"redis_rate", func(key string) (bool, error) {
 			res, err := theirs.Allow(ctx, key, limit)

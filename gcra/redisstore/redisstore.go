@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/redis/batch"
@@ -55,12 +56,18 @@ func (s *store) Take(ctx context.Context, req gcra.Request) (gcra.Result, error)
 	c := calls.Get().(*engine.Call)
 	defer calls.Put(c)
 	gostore.Read(&req, c)
+	s.DecideCall(ctx, c)
+	return gostore.Answer(c)
+}
+
+func (s *store) DecideCall(ctx context.Context, c *engine.Call) {
 	s.decide(ctx, c)
 	if c.Err != nil {
 		c.Err = fmt.Errorf("redisstore: %w", c.Err)
 	}
-	return gostore.Answer(c)
 }
+
+func (*store) Traits() gocall.Traits { return gocall.Traits{Unguarded: true} }
 
 // decide sends a call again only after a refusal which proves that it did not run.
 func (s *store) decide(ctx context.Context, c *engine.Call) {
@@ -101,7 +108,8 @@ func (s *store) send(ctx context.Context, c *engine.Call) {
 		return
 	}
 	one := singles.Get().(*single)
-	one.call.Charges, one.call.Options = append(one.call.Charges[:0], c.Charges...), c.Options
+	one.call.Charges = append(one.call.Charges[:0], c.Charges...)
+	one.call.Options, one.call.Holder = c.Options, c.Holder
 	queue.Submit(&one.job)
 	select {
 	case <-one.job.Done:

@@ -99,6 +99,7 @@ func TestEveryClient(t *testing.T) {
 		t.Run(k.name, func(t *testing.T) {
 			store := k.open(t, new(wire))
 			storetest.Run(t, func(*testing.T) gcra.Store { return store })
+			storetest.RunEngine(t, store)
 			t.Run("concurrent calls share script calls", k.sharesScriptCalls)
 			t.Run("a lost reply never charges twice", k.chargesOnce)
 			t.Run("an ended context returns at once", k.honoursContext)

@@ -71,22 +71,31 @@ func ObjectIn[T Object](s State, name string) (object T, err error) {
 }
 
 // DecideBy makes an algorithm's Decide from its Count. Its state is a Window under
-// a type of its own, which tells it from other algorithms' states.
+// a type of its own, which tells it from other algorithms' states. It is kept
+// behind a pointer, which can be a WindowHolder.
 func DecideBy[Own interface {
 	Object
 	~struct{ Period, Number, Current, Previous int64 }
 }](count func(Window, Limit, Request) (Verdict, Window, int64)) func(State, Limit, Request) (Verdict, Change, error) {
 	return func(held State, l Limit, r Request) (v Verdict, change Change, err error) {
-		stored, err := ObjectIn[Own](held, l.Algorithm.Name)
-		if err != nil {
+		var stored Own
+		if kept, ok := any(held.Object).(*Own); ok {
+			stored = *kept
+		} else if stored, err = ObjectIn[Own](held, l.Algorithm.Name); err != nil {
 			return v, change, err
 		}
 		v, next, life := count(Window(stored), l, r)
 		if life > 0 {
-			change = Keep(Own(next), life)
+			change = Keep(any(new(Own(next))).(Object), life)
 		}
 		return v, change, nil
 	}
+}
+
+// A WindowHolder is an Object that a store may count in place, while its key is locked.
+type WindowHolder interface {
+	// Window returns the state, and the algorithm whose Count applies to it.
+	Window() (*Window, *Algorithm)
 }
 
 // A ForeignError is for a key that the named algorithm did not write.

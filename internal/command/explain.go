@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cellproxy/cellproxy/internal/algorithm/erase"
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/rules"
@@ -39,56 +39,43 @@ func readDescriptors(name string, args []string, set *rules.Set) ([][]rules.Entr
 	return descriptors, nil
 }
 
-// parseExplain looks at each limit twice, in one call. A cost of 0 shows the limit
-// as it stands, and a cost of 1 shows how long the next request must wait.
 func parseExplain(args []string, set *rules.Set, c *engine.Call) error {
 	descriptors, err := readDescriptors("CL.EXPLAIN", args, set)
 	if err != nil {
 		return err
 	}
-	explanation := set.Explain(args[0], descriptors)
-	c.Peek = true
-	for _, match := range explanation.Limits {
-		for _, cost := range []int64{0, 1} {
-			c.Add(match.Key, match.Limit, cost).Origin = engine.Origin{Rule: match.Rule, Position: match.Position}
-		}
-	}
-	for _, miss := range explanation.Misses {
-		c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: miss.Position, Reason: miss.Reason})
-	}
+	set.Inspect(c, args[0], descriptors)
 	return nil
 }
 
 // reportExplain gives a map for each limit, and for each descriptor with none, in the request's order.
 func reportExplain(c *engine.Call) resp.Value {
-	var byPosition [maxLimits][]resp.Value
-	for pair := range slices.Chunk(c.Charges, 2) {
-		position := pair[0].Origin.Position
-		byPosition[position] = append(byPosition[position], describeLimit(&pair[0], &pair[1]))
+	var maps []resp.Value
+	for _, s := range rules.Standings(c) {
+		maps = append(maps, describeStanding(&s))
 	}
-	for _, u := range c.Admin.Unlimited {
-		byPosition[u.Position] = []resp.Value{resp.Map(resp.Bulk("index"), resp.Int(u.Position), resp.Bulk("reason"), resp.Bulk(u.Reason))}
-	}
-	return resp.Array(slices.Concat(byPosition[:]...)...)
+	return resp.Array(maps...)
 }
 
-func describeLimit(standing, next *engine.Charge) resp.Value {
-	rule := standing.Origin.Rule.(*rules.Rule)
-	_, wait := limitedAndWait(&next.Verdict)
+func describeStanding(s *rules.Standing) resp.Value {
+	if s.Rule == nil {
+		return resp.Map(resp.Bulk("index"), resp.Int(s.Position), resp.Bulk("reason"), resp.Bulk(s.Reason))
+	}
+	_, wait := limitedAndWait(&algorithm.Verdict{Wait: s.Wait})
 	shadow := 0
-	if rule.Shadow {
+	if s.Rule.Shadow {
 		shadow = 1
 	}
 	return resp.Map(
-		resp.Bulk("index"), resp.Int(standing.Origin.Position),
-		resp.Bulk("rule"), resp.Bulk(rule.Label),
-		resp.Bulk("source"), resp.Bulk(rule.Place()),
-		resp.Bulk("key"), resp.Bulk(standing.Key),
-		resp.Bulk("algorithm"), resp.Bulk(rule.Algorithm),
-		resp.Bulk("limit"), number(standing.Limit.Capacity),
-		resp.Bulk("remaining"), number(standing.Verdict.Remaining),
+		resp.Bulk("index"), resp.Int(s.Position),
+		resp.Bulk("rule"), resp.Bulk(s.Rule.Label),
+		resp.Bulk("source"), resp.Bulk(s.Rule.Place()),
+		resp.Bulk("key"), resp.Bulk(s.Key),
+		resp.Bulk("algorithm"), resp.Bulk(s.Rule.Algorithm),
+		resp.Bulk("limit"), number(s.Limit),
+		resp.Bulk("remaining"), number(s.Remaining),
 		resp.Bulk("wait_ms"), number(wait),
-		resp.Bulk("reset_ms"), number(standing.Verdict.Reset.RoundUp()),
+		resp.Bulk("reset_ms"), number(s.Reset.RoundUp()),
 		resp.Bulk("shadow"), resp.Int(shadow),
 	)
 }
@@ -100,21 +87,9 @@ func parseReset(args []string, set *rules.Set, c *engine.Call) error {
 	if err != nil {
 		return err
 	}
-	for _, match := range set.Limits(args[0], descriptors) {
-		if c.Find(match.Key) == nil {
-			c.Add(match.Key, erase.Limit, 1)
-		}
-	}
+	set.Erase(c, args[0], descriptors)
 	return nil
 }
 
 // reportReset gives the number of keys that existed.
-func reportReset(c *engine.Call) resp.Value {
-	removed := 0
-	for i := range c.Charges {
-		if c.Charges[i].Verdict.Released {
-			removed++
-		}
-	}
-	return resp.Int(removed)
-}
+func reportReset(c *engine.Call) resp.Value { return resp.Int(rules.Erased(c)) }

@@ -11,13 +11,10 @@ import (
 
 // This file is CL.ACQUIRE and CL.RELEASE. permit.lua in package script makes the same checks in the same order.
 
-const maxIDBytes = 1024
-
 const (
 	errAcquireUsage argumentError = "ERR wrong number of arguments: CL.ACQUIRE key max ttl id"
 	errReleaseUsage argumentError = "ERR wrong number of arguments: CL.RELEASE key id"
-	// An empty id is most likely an unset variable, and all its callers would share one permit.
-	errID argumentError = "ERR id must be 1 to 1024 bytes: give each holder its own, such as a UUID"
+	errID           argumentError = "ERR id must be 1 to 1024 bytes: give each holder its own, such as a UUID"
 )
 
 func parseAcquire(args []string, _ *rules.Set, c *engine.Call) error {
@@ -49,7 +46,7 @@ func parseRelease(args []string, _ *rules.Set, c *engine.Call) error {
 }
 
 func setHolder(c *engine.Call, id string) error {
-	if id == "" || len(id) > maxIDBytes {
+	if !permit.ValidHolder(id) {
 		return errID
 	}
 	c.Holder = id

@@ -53,11 +53,12 @@ func (s *Source) Set() *Set {
 	return s.set.Load()
 }
 
-// Reload reads the files now, changed or not. If they are bad, the old rules stay.
-func (s *Source) Reload() {
+// Reload reads the files now, changed or not. If they are bad, the old rules stay,
+// and the error is both logged and returned.
+func (s *Source) Reload() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reload(s.options.readFiles(s.path))
+	return s.reload(s.options.readFiles(s.path))
 }
 
 // Watch reloads once for each change to the files, when they have stopped changing.
@@ -93,7 +94,7 @@ func (s *Source) poll(pending change) change {
 		if pending.wait--; pending.wait > 0 {
 			return pending
 		}
-		s.reload(now)
+		_ = s.reload(now) // it logs its error
 		return change{}
 	case seemsCutOff(s.tried, now):
 		return change{now, cutOffPolls}
@@ -116,7 +117,7 @@ func seemsCutOff(before, now snapshot) bool {
 	return false
 }
 
-func (s *Source) reload(files snapshot) {
+func (s *Source) reload(files snapshot) error {
 	old := s.Set()
 	set, err := s.load(files, old.labels)
 	if err != nil {
@@ -129,6 +130,7 @@ func (s *Source) reload(files snapshot) {
 		}
 	}
 	s.reloaded(err == nil)
+	return err
 }
 
 func (s *Source) load(files snapshot, labels *labelBook) (*Set, error) {

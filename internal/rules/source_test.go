@@ -119,10 +119,10 @@ func TestReloadActsAtOnceAndWatchDoesNotRepeatIt(t *testing.T) {
 	watch(t, path, func(w *watched) {
 		write(w.t, path, counting(2))
 		w.after(pollInterval, 1)
-		w.Reload()
+		_ = w.Reload()
 		w.after(0, 2, true)
 		write(w.t, path, "")
-		w.Reload()
+		_ = w.Reload()
 		w.after(3*time.Second, 2, false)
 	})
 }
@@ -195,7 +195,7 @@ func TestLabelBoundsOutliveAReload(t *testing.T) {
 		labelOf(s.Set(), fmt.Sprint("k=", i))
 	}
 	before := s.Set()
-	s.Reload()
+	_ = s.Reload()
 	if known, fresh := labelOf(s.Set(), "k=0"), labelOf(s.Set(), "k=new"); s.Set() == before || known != "k_0" || fresh != "k" {
 		t.Errorf("labels %q and %q, want k_0 and k", known, fresh)
 	}

@@ -56,3 +56,8 @@ func Around(s algorithm.Schedule, now int64) (before, edge, after int64) {
 	_, after = s.PeriodAt(end)
 	return start, end, after
 }
+
+// Window implements algorithm.WindowHolder.
+func (s *state) Window() (*algorithm.Window, *algorithm.Algorithm) {
+	return (*algorithm.Window)(s), Algorithm
+}

@@ -33,3 +33,8 @@ func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v a
 	v, s.Current, life = r.Tally(l.Capacity, s.Current, s.Number*s.Period, (s.Number+1)*s.Period)
 	return v, s, life
 }
+
+// Window implements algorithm.WindowHolder.
+func (s *state) Window() (*algorithm.Window, *algorithm.Algorithm) {
+	return (*algorithm.Window)(s), Algorithm
+}

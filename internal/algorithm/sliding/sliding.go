@@ -81,3 +81,8 @@ func scale(n, part, whole int64) (quotient, rest int64) {
 	q, r := bits.Div64(high, low, uint64(whole))
 	return int64(q), int64(r)
 }
+
+// Window implements algorithm.WindowHolder.
+func (s *state) Window() (*algorithm.Window, *algorithm.Algorithm) {
+	return (*algorithm.Window)(s), Algorithm
+}

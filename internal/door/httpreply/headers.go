@@ -3,6 +3,7 @@
 package httpreply
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -23,6 +24,18 @@ const (
 	XRateLimitRetryAfter
 	IETFDraft10
 )
+
+// Resolve checks a caller's choice, and fills in the default.
+func (set Headers) Resolve() (Headers, error) {
+	const known = XRateLimit | XRateLimitPolicy | XRateLimitRetryAfter | IETFDraft10
+	if set == 0 {
+		return XRateLimit, nil
+	}
+	if set != NoHeaders && set&^known != 0 {
+		return 0, fmt.Errorf("Options.Headers is %#b: use NoHeaders alone, or join the other constants", set)
+	}
+	return set, nil
+}
 
 // A Policy is a limit, as a client is told of it.
 type Policy struct {

@@ -23,6 +23,11 @@ func Decide(space *keyspace.Space, c *engine.Call) {
 		return
 	}
 	if len(c.Charges) == 1 {
+		charge := &c.Charges[0]
+		if c.Plain() && !c.Peek && Count(space, charge.Key, &charge.Limit, charge.Cost, &charge.Verdict) {
+			c.Err = nil
+			return
+		}
 		c.Err = withRoom(space, func() error {
 			var entry [1]keyspace.Entry
 			entry[0].Open(space, c.Key())

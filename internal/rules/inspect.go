@@ -1,0 +1,76 @@
+package rules
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/algorithm/erase"
+	"github.com/cellproxy/cellproxy/internal/engine"
+)
+
+// This file makes and reads the calls that inspect or reset a request's limits.
+
+// Inspect makes a call for Standings. It looks at each limit twice: a cost of 0
+// shows the limit as it stands, and a cost of 1 how long the next request must wait.
+// The call must have an Admin.
+func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
+	explanation := s.Explain(domain, descriptors)
+	c.Peek = true
+	for _, match := range explanation.Limits {
+		for _, cost := range []int64{0, 1} {
+			c.Add(match.Key, match.Limit, cost).Origin = engine.Origin{Rule: match.Rule, Position: match.Position}
+		}
+	}
+	for _, miss := range explanation.Misses {
+		c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: miss.Position, Reason: miss.Reason})
+	}
+}
+
+// A Standing is one limit on the descriptor at a position. If it has none, Rule is
+// nil and Reason says why.
+type Standing struct {
+	Position int
+	Reason   string
+
+	Rule             *Rule
+	Key              string
+	Limit, Remaining int64
+	// Wait is for a cost of 1.
+	Wait, Reset algorithm.Span
+}
+
+// Standings reads a decided call from Inspect, in the order of the descriptors.
+func Standings(c *engine.Call) (all []Standing) {
+	for pair := range slices.Chunk(c.Charges, 2) {
+		now, next := &pair[0], &pair[1]
+		all = append(all, Standing{
+			Position: now.Origin.Position, Rule: now.Origin.Rule.(*Rule), Key: now.Key,
+			Limit: now.Limit.Capacity, Remaining: now.Verdict.Remaining, Wait: next.Verdict.Wait, Reset: now.Verdict.Reset,
+		})
+	}
+	for _, u := range c.Admin.Unlimited {
+		all = append(all, Standing{Position: u.Position, Reason: u.Reason})
+	}
+	slices.SortStableFunc(all, func(a, b Standing) int { return cmp.Compare(a.Position, b.Position) })
+	return all
+}
+
+// Erase makes a call that removes the counter of each limit that applies.
+func (s *Set) Erase(c *engine.Call, domain string, descriptors [][]Entry) {
+	for _, match := range s.Limits(domain, descriptors) {
+		if c.Find(match.Key) == nil {
+			c.Add(match.Key, erase.Limit, 1)
+		}
+	}
+}
+
+// Erased is how many counters a decided call from Erase found.
+func Erased(c *engine.Call) (removed int) {
+	for i := range c.Charges {
+		if c.Charges[i].Verdict.Released {
+			removed++
+		}
+	}
+	return removed
+}
