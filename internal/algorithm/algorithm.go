@@ -27,6 +27,8 @@ type Algorithm struct {
 	// Lua is the same decision for Redis. It defines a function called Name, on
 	// the terms given in request.lua of package script.
 	Lua string
+	// Decode undoes the Encode of the algorithm's state. It reports false for any other value.
+	Decode func(Stored) (State, bool)
 
 	// The rest is optional.
 
@@ -58,6 +60,9 @@ type Object interface {
 	Text() (string, bool)
 	// Size is roughly the bytes of memory that it holds.
 	Size() int
+	// Encode writes the value that Redis would hold. Its key is locked, so if the
+	// value can be large, it calls the encoder's Yield between elements.
+	Encode(*Encoder)
 }
 
 // ObjectIn returns the state's object, or nil for an absent key. Another

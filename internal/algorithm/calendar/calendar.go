@@ -3,7 +3,6 @@ package calendar
 
 import (
 	_ "embed"
-	"fmt"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 )
@@ -12,7 +11,7 @@ import (
 var lua string
 
 // Algorithm needs a limit with a Schedule: see NewLimit.
-var Algorithm = &algorithm.Algorithm{Name: "calendar", Decide: algorithm.DecideBy[state](count), Lua: lua, Count: count}
+var Algorithm = &algorithm.Algorithm{Name: "calendar", Decide: algorithm.DecideBy[state](count), Lua: lua, Decode: decode, Count: count}
 
 // NewLimit returns a limit of count in each period of the schedule.
 func NewLimit(count int64, s Schedule) algorithm.Limit {
@@ -25,8 +24,20 @@ func NewLimit(count int64, s Schedule) algorithm.Limit {
 // A state counts one period, which it knows by its length and its end.
 type state algorithm.Window
 
-func (s state) Text() (string, bool) {
-	return fmt.Sprintf("c:%d:%d:%d", s.Period, s.Number, s.Current), true
+func (s state) appendText(dst []byte) []byte {
+	return algorithm.AppendNumbers(dst, "c:", s.Period, s.Number, s.Current)
+}
+
+func (s state) Text() (string, bool) { return string(s.appendText(nil)), true }
+
+func (s state) Encode(e *algorithm.Encoder) { e.Add(s.appendText(make([]byte, 0, 96))) }
+
+func decode(v algorithm.Stored) (algorithm.State, bool) {
+	var s state
+	if !v.Scan("c:", &s.Period, &s.Number, &s.Current) {
+		return algorithm.State{}, false
+	}
+	return algorithm.State{Object: s}, true
 }
 
 func (state) Size() int { return 32 }

@@ -11,7 +11,7 @@ import (
 var lua string
 
 // Algorithm is GCRA on the terms that all algorithms share.
-var Algorithm = &algorithm.Algorithm{Name: "gcra", Decide: decide, Lua: lua, Complete: complete, Assume: assume}
+var Algorithm = &algorithm.Algorithm{Name: "gcra", Decide: decide, Lua: lua, Decode: decode, Complete: complete, Assume: assume}
 
 // The bounds of a limit that is given as a count and a period.
 var (

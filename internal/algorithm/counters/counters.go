@@ -12,7 +12,7 @@ import (
 var lua string
 
 // Algorithm is the window of counters.
-var Algorithm = &algorithm.Algorithm{Name: "counters", Decide: decide, Lua: lua}
+var Algorithm = &algorithm.Algorithm{Name: "counters", Decide: decide, Lua: lua, Decode: decode}
 
 // slicesPerPeriod is also how many slices count besides the current one.
 const slicesPerPeriod = 60

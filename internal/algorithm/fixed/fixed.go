@@ -4,7 +4,6 @@ package fixed
 
 import (
 	_ "embed"
-	"fmt"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 )
@@ -13,13 +12,25 @@ import (
 var lua string
 
 // Algorithm is the fixed window.
-var Algorithm = &algorithm.Algorithm{Name: "fixed", Decide: algorithm.DecideBy[state](count), Lua: lua, Count: count}
+var Algorithm = &algorithm.Algorithm{Name: "fixed", Decide: algorithm.DecideBy[state](count), Lua: lua, Decode: decode, Count: count}
 
 // A state counts one window.
 type state algorithm.Window
 
-func (s state) Text() (string, bool) {
-	return fmt.Sprintf("f:%d:%d:%d", s.Period, s.Number, s.Current), true
+func (s state) appendText(dst []byte) []byte {
+	return algorithm.AppendNumbers(dst, "f:", s.Period, s.Number, s.Current)
+}
+
+func (s state) Text() (string, bool) { return string(s.appendText(nil)), true }
+
+func (s state) Encode(e *algorithm.Encoder) { e.Add(s.appendText(make([]byte, 0, 96))) }
+
+func decode(v algorithm.Stored) (algorithm.State, bool) {
+	var s state
+	if !v.Scan("f:", &s.Period, &s.Number, &s.Current) {
+		return algorithm.State{}, false
+	}
+	return algorithm.State{Object: s}, true
 }
 
 func (state) Size() int { return 32 }

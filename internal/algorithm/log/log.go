@@ -13,7 +13,7 @@ import (
 var lua string
 
 // Algorithm is the sliding log.
-var Algorithm = &algorithm.Algorithm{Name: "log", Decide: decide, Lua: lua, Complete: complete}
+var Algorithm = &algorithm.Algorithm{Name: "log", Decide: decide, Lua: lua, Decode: decode, Complete: complete}
 
 const (
 	maxCount = 100_000

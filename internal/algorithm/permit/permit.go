@@ -17,7 +17,7 @@ var Lua string
 var (
 	// Acquire gives the request's Holder one of a limit's Capacity permits for its
 	// Period, or renews the one that it has.
-	Acquire = &algorithm.Algorithm{Name: "acquire", Decide: acquire, Lua: Lua}
+	Acquire = &algorithm.Algorithm{Name: "acquire", Decide: acquire, Lua: Lua, Decode: decode}
 	// Release ends the Holder's permit. It is never denied.
 	Release = &algorithm.Algorithm{Name: "release", Decide: release, Lua: Lua, Assume: releaseNothing}
 )

@@ -4,7 +4,6 @@ package sliding
 
 import (
 	_ "embed"
-	"fmt"
 	"math/bits"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
@@ -14,13 +13,25 @@ import (
 var lua string
 
 // Algorithm is the sliding window.
-var Algorithm = &algorithm.Algorithm{Name: "sliding", Decide: algorithm.DecideBy[state](count), Lua: lua, Count: count}
+var Algorithm = &algorithm.Algorithm{Name: "sliding", Decide: algorithm.DecideBy[state](count), Lua: lua, Decode: decode, Count: count}
 
 // A state counts a window and the one before it.
 type state algorithm.Window
 
-func (s state) Text() (string, bool) {
-	return fmt.Sprintf("s:%d:%d:%d:%d", s.Period, s.Number, s.Current, s.Previous), true
+func (s state) appendText(dst []byte) []byte {
+	return algorithm.AppendNumbers(dst, "s:", s.Period, s.Number, s.Current, s.Previous)
+}
+
+func (s state) Text() (string, bool) { return string(s.appendText(nil)), true }
+
+func (s state) Encode(e *algorithm.Encoder) { e.Add(s.appendText(make([]byte, 0, 96))) }
+
+func decode(v algorithm.Stored) (algorithm.State, bool) {
+	var s state
+	if !v.Scan("s:", &s.Period, &s.Number, &s.Current, &s.Previous) {
+		return algorithm.State{}, false
+	}
+	return algorithm.State{Object: s}, true
 }
 
 func (state) Size() int { return 32 }

@@ -13,7 +13,7 @@ var lua string
 
 // Algorithm takes a limit's Capacity, Period and Refill. It takes what tokens
 // there are even from a call that it denies.
-var Algorithm = &algorithm.Algorithm{Name: "smyte", Decide: decide, Lua: lua, Assume: assume}
+var Algorithm = &algorithm.Algorithm{Name: "smyte", Decide: decide, Lua: lua, Decode: decode, Assume: assume}
 
 // A setting tells apart the buckets of one key.
 type setting struct{ max, refillTime, refill int64 }

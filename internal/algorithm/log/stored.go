@@ -1,0 +1,78 @@
+package log
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+)
+
+// In Redis, units are numbered modulo a million, in six digits.
+const unitModulus, unitDigits = 1_000_000, 6
+
+func (s state) Encode(e *algorithm.Encoder) {
+	e.Type = algorithm.List
+	// After a refund, later states write over these entries, so they are copied before any Yield.
+	numbers := slices.Grow(e.Scratch[:0], 2*len(s.entries))
+	for _, call := range s.entries {
+		numbers = append(numbers, call.time, call.first)
+	}
+	e.Scratch = numbers
+	// Redis needs to be told that the oldest entry has all the units that the others lack.
+	numbers[1] = s.next - s.held
+
+	var buffer [96]byte
+	for ; len(numbers) > 0; numbers = numbers[2:] {
+		word := buffer[:0]
+		if len(numbers) == 2 {
+			word = append(algorithm.AppendNumbers(word, "log:", s.period, s.held, s.next%unitModulus), ':')
+		}
+		e.Add(appendEntry(word, e.Shift.Apply(numbers[0]), numbers[1]))
+		e.Yield()
+	}
+}
+
+func appendEntry(dst []byte, time, first int64) []byte {
+	dst = strconv.AppendInt(dst, time, 10)
+	for place := int64(unitModulus / 10); place > 0; place /= 10 {
+		dst = append(dst, byte('0'+first/place%10))
+	}
+	return dst
+}
+
+func parseEntry(word string) (call entry, ok bool) {
+	split := max(0, len(word)-unitDigits)
+	ok = algorithm.ScanNumbers(word[:split], "", &call.time) && algorithm.ScanNumbers(word[split:], "", &call.first)
+	return call, ok
+}
+
+func decode(v algorithm.Stored) (none algorithm.State, ok bool) {
+	if v.Type != algorithm.List || len(v.Words) == 0 {
+		return none, false
+	}
+	var s state
+	last := len(v.Words) - 1
+	tail := v.Words[last]
+	colon := strings.LastIndexByte(tail, ':')
+	if colon < 0 || !algorithm.ScanNumbers(tail[:colon], "log:", &s.period, &s.held, &s.next) {
+		return none, false
+	}
+	// Starting a million higher keeps the numbers of earlier units positive.
+	s.next = s.next%unitModulus + unitModulus
+	s.size = len(v.Words) + 1
+	s.entries = make([]entry, 0, s.size)
+	for i, word := range v.Words {
+		if i == last {
+			word = tail[colon+1:]
+		}
+		call, ok := parseEntry(word)
+		if !ok {
+			return none, false
+		}
+		unitsSince := (s.next - call.first) % unitModulus
+		s.entries = append(s.entries, entry{v.Shift.Apply(call.time), s.next - unitsSince})
+	}
+	s.held = min(s.held, s.unitsFrom(0))
+	return algorithm.State{Object: s}, true
+}
