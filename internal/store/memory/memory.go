@@ -50,6 +50,10 @@ func (s *Store) Use(db int, operation func(*keyspace.Space)) {
 	operation(s.spaces[db]())
 }
 
+// Space returns a database's keys with no regard for transactions. It is for work
+// that takes too long to keep one waiting, since every call would wait behind that.
+func (s *Store) Space(db int) *keyspace.Space { return s.spaces[db]() }
+
 // Decide implements engine.Store.
 func (s *Store) Decide(r *engine.Request) {
 	s.Use(r.Identity.DB, func(space *keyspace.Space) {
