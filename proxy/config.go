@@ -51,6 +51,10 @@ type Config struct {
 
 	// Password is what clients of the embedded store must give.
 	Password string
+	// Snapshot is a file that keeps the embedded store across restarts. Start loads
+	// it, and it is saved every SnapshotInterval (10 seconds by default) and by Shutdown.
+	Snapshot         string
+	SnapshotInterval time.Duration
 	// Rules is the file or folder of rules for CL.CHECK.
 	Rules string
 	// MergeDomains lets one domain of the rules span several files.
@@ -114,5 +118,5 @@ func (c *Config) complete() (policy.Mode, error) {
 	case c.Upstream == "" && c.UpstreamTLS != nil:
 		return 0, errors.New("there are TLS settings for an upstream, but no upstream: name one with rediss://")
 	}
-	return mode, nil
+	return mode, c.checkSnapshot()
 }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/rules"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
+	"github.com/cellproxy/cellproxy/internal/store/memory/snapshot"
 	"github.com/cellproxy/cellproxy/internal/store/redis/upstream"
 )
 
@@ -37,6 +39,7 @@ type Server struct {
 	engine   struct{ engine.Store } // what every door calls
 	ports    *ports.Ports
 	upstream *upstream.Upstream // nil for the embedded store
+	saver    *snapshot.Saver    // nil without a snapshot
 
 	grpcListener, httpListener net.Listener
 	gateways                   *gateway.Server // nil without either
@@ -47,7 +50,7 @@ type Server struct {
 	tasks sync.WaitGroup
 }
 
-// Start listens, and serves in the background. Redis need not be up.
+// Start loads any snapshot, listens, and serves in the background. Redis need not be up.
 func Start(config Config) (*Server, error) {
 	config.Listen = cmp.Or(config.Listen, "127.0.0.1:6380")
 	return start(&Server{config: config})
@@ -60,6 +63,9 @@ func start(s *Server) (*Server, error) {
 		err = s.listenAll()
 	}
 	if err != nil {
+		if s.saver != nil {
+			s.saver.Abandon()
+		}
 		return nil, err
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
@@ -68,6 +74,10 @@ func start(s *Server) (*Server, error) {
 	if s.upstream != nil {
 		s.upstream.Start()
 		store = s.upstream.String()
+	}
+	if s.saver != nil {
+		s.saver.Start()
+		store = "embedded, saved to " + s.config.Snapshot
 	}
 	if s.rules != nil {
 		s.tasks.Go(func() { s.rules.Watch(s.ctx) })
@@ -103,8 +113,7 @@ func (s *Server) prepare(files shares) (err error) {
 	})
 	s.ports = &ports.Ports{Clients: s.clients}
 	if c.Upstream == "" {
-		s.wireEmbedded()
-		return nil
+		return s.wireEmbedded()
 	}
 	return s.wireRelay(files.lanes)
 }
@@ -124,7 +133,7 @@ func (s *Server) openRules() (err error) {
 	return err
 }
 
-func (s *Server) wireEmbedded() {
+func (s *Server) wireEmbedded() error {
 	c := &s.config
 	store := memory.New(c.MaxKeys)
 	s.engine.Store = s.metered(engine.Base(store))
@@ -133,6 +142,10 @@ func (s *Server) wireEmbedded() {
 		Password: c.Password, MaxKeys: c.MaxKeys, Started: time.Now(),
 	}
 	s.clients.NewBackend = door.NewBackend
+	if c.Snapshot == "" {
+		return nil
+	}
+	return s.openSnapshot(store)
 }
 
 func (s *Server) wireRelay(maxLanes int) (err error) {
@@ -198,7 +211,8 @@ func (s *Server) ReloadRules() {
 
 // Shutdown fails the health checks, stops accepting and reading, answers the calls
 // in flight, and closes every connection. If ctx ends first, it closes them at once
-// and returns ctx's error.
+// and returns ctx's error. Either way it then saves any snapshot, however long that
+// takes, and returns an error if it cannot.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.stop()
 	if s.gateways != nil {
@@ -229,5 +243,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.envoy.close()
 	}
 	s.tasks.Wait()
-	return cmp.Or(err, gatewaysErr)
+	err = cmp.Or(err, gatewaysErr)
+	if s.saver != nil {
+		if saveErr := s.saver.Close(); saveErr != nil {
+			return errors.Join(saveErr, err)
+		}
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/activation"
+	"github.com/cellproxy/cellproxy/internal/store/memory/snapshot"
 	"github.com/cellproxy/cellproxy/proxy"
 )
 
@@ -59,7 +61,11 @@ func (l *lifecycle) run(config proxy.Config, start func(proxy.Config) (*proxy.Se
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	if server.Shutdown(ctx) != nil {
+	err = server.Shutdown(ctx)
+	if errors.Is(err, snapshot.ErrLastSave) {
+		return fmt.Errorf("cellproxy: %w", err)
+	}
+	if err != nil {
 		config.Log.Warn("closed connections that were still busy after --shutdown-timeout")
 	}
 	return nil

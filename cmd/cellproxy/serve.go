@@ -14,6 +14,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/certs"
 	"github.com/cellproxy/cellproxy/internal/secret"
+	"github.com/cellproxy/cellproxy/internal/store/memory/snapshot"
 	"github.com/cellproxy/cellproxy/proxy"
 )
 
@@ -27,6 +28,9 @@ type serveCommand struct {
 	ClusterBatch string        `default:"slot" enum:"slot,node" placeholder:"SCOPE" help:"On a cluster, let one script call serve the keys of a slot, or of a whole node. Default: ${default}."`
 	MergeDomains bool          `help:"Let one domain of the rules span several files."`
 	AnnounceHost string        `placeholder:"HOST" help:"The host that cluster and Sentinel clients are told. Default: the address that each connected to."`
+
+	Snapshot         string        `group:"Embedded store" placeholder:"FILE" help:"Keep the embedded store in this file, so that limits outlast a restart."`
+	SnapshotInterval time.Duration `group:"Embedded store" default:"10s" placeholder:"D" help:"How often the snapshot is saved, and so the most that a kill forgets. Default: ${default}."`
 
 	GRPC            string `group:"Gateways" name:"grpc" placeholder:"ADDR" help:"Serve Envoy's rate limit service here."`
 	HTTP            string `group:"Gateways" name:"http" placeholder:"ADDR" help:"Serve /auth for nginx, Caddy and Traefik, and Envoy's /json, here."`
@@ -93,10 +97,16 @@ func (c *serveCommand) config() (config proxy.Config, err error) {
 		Listen: c.Listen, Upstream: c.Upstream, Timeout: c.Timeout, OnOutage: c.OnOutage, SyncInterval: c.SyncInterval,
 		Rules: c.Rules, MergeDomains: c.MergeDomains, ClusterBatch: c.ClusterBatch, AnnounceHost: c.AnnounceHost, Unprotected: c.Unprotected, UpstreamPasswordFile: c.UpstreamPasswordFile,
 		GRPC: c.GRPC, HTTP: c.HTTP, ResponseHeaders: c.ResponseHeaders, DynamicMetadata: c.DynamicMetadata,
-		MaxClients: c.MaxClients, MaxKeys: c.MaxKeys, MaxBuffered: int64(c.MaxBufferedMB) << 20, Log: c.logger(),
+		Snapshot: c.Snapshot, MaxClients: c.MaxClients, MaxKeys: c.MaxKeys, MaxBuffered: int64(c.MaxBufferedMB) << 20, Log: c.logger(),
 	}
 	if c.Timeout <= 0 || c.MaxClients <= 0 || c.MaxKeys <= 0 || c.MaxBufferedMB <= 0 {
 		return config, errors.New("--timeout, --max-clients, --max-keys and --max-buffered-mb must be above 0")
+	}
+	if c.SnapshotInterval <= 0 {
+		return config, errors.New("--snapshot-interval must be above 0: to save only at shutdown, give a long one, such as 8760h")
+	}
+	if c.SnapshotInterval != snapshot.DefaultInterval { // an interval that is set needs a snapshot
+		config.SnapshotInterval = c.SnapshotInterval
 	}
 	if config.Password, err = readSecret(passwordVariable, "--password-file", c.PasswordFile); err != nil {
 		return config, err
