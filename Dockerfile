@@ -8,12 +8,15 @@ COPY . .
 ARG VERSION
 RUN CGO_ENABLED=0 go build -trimpath -o /cellproxy \
 	-ldflags "-s -w -X github.com/cellproxy/cellproxy/internal/version.stamped=${VERSION}" ./cmd/cellproxy
+RUN mkdir /state
 
 FROM ${BASE_IMAGE}
 # The authorities that a rediss:// upstream is checked against.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /cellproxy /usr/local/bin/
 COPY LICENSE /usr/share/doc/cellproxy/
+# For CELLPROXY_SNAPSHOT. A new volume that is mounted here takes this owner.
+COPY --from=build --chown=65532:65532 /state /var/lib/cellproxy
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 # Variables and not flags, so that the health check reads the same addresses.

@@ -56,3 +56,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its changed rules, and still enforces the old ones."
           description: It would not start with these files. Run cellproxy check on them to see the file and line.
+
+      - alert: CellproxySnapshotFailing
+        expr: cellproxy_snapshot_stale == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its snapshot."
+          description: Limits still work, but a restart would forget every call since the last save. The proxy's log names the cause, such as a full disk.
