@@ -145,7 +145,9 @@ func TestAFullDiskKeepsTheOldSnapshotAndTheService(t *testing.T) {
 	fillDisk()
 	old := readSnapshot(t, path)
 	w.expect(hourlyCall("new"), hourlyAllowed, hourlyCall("old"), "[1 ...]")
-	eventually(t, "the cause is logged", func() bool { return matches(p.logs.String(), "...ERROR...cannot save the snapshot...file too large...") })
+	eventually(t, "the cause is logged", func() bool {
+		return matches(p.logs.String(), "...ERROR...cannot save the snapshot...file too large...")
+	})
 	if sumSeries(scrape(), "cellproxy_snapshot_stale") != 1 {
 		t.Error("the snapshot is not called stale")
 	}
