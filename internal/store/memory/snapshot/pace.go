@@ -14,7 +14,7 @@ const (
 
 	// A save syncs each time that it has written this many bytes. The system would otherwise
 	// cache the whole file, and stall calls while it wrote or freed all that at once.
-	syncSize = 8 << 20
+	syncSize = 2 << 20
 )
 
 // A pacedWriter makes a save give way to calls, and ends it when its context ends.
