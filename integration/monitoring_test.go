@@ -26,8 +26,8 @@ type prometheus string
 
 var prometheusListens = regexp.MustCompile(`msg="Listening on" .*address=(\S+)`)
 
-// startPrometheus scrapes target, and evaluates the shipped alerts, ten times a second.
-func startPrometheus(t *testing.T, target string) prometheus {
+// startPrometheus scrapes two targets, and evaluates the shipped alerts, ten times a second.
+func startPrometheus(t *testing.T, first, second string) prometheus {
 	alerts, err := filepath.Abs(monitoringDir + "/alerts.yaml")
 	if err != nil {
 		t.Fatal(err)
@@ -36,8 +36,8 @@ func startPrometheus(t *testing.T, target string) prometheus {
 	config := fmt.Sprintf(`
 global: {scrape_interval: 100ms, evaluation_interval: 100ms}
 rule_files: [%q]
-scrape_configs: [{job_name: cellproxy, static_configs: [{targets: [%q]}]}]
-`, alerts, target)
+scrape_configs: [{job_name: cellproxy, static_configs: [{targets: [%q, %q]}]}]
+`, alerts, first, second)
 	if err := os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -143,8 +143,11 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	p := startProxy(t, proxy.Config{Upstream: server.Addr, Rules: rules, OnOutage: "allow", Timeout: 300 * time.Millisecond, MaxClients: 1})
 	web := httptest.NewServer(p.Handler())
 	defer web.Close()
-	prom := startPrometheus(t, web.Listener.Addr().String())
-	eventually(t, "the proxy has been scraped a few times", func() bool { return prom.hasData(t, "count_over_time(cellproxy_clients[1m]) > 3") })
+	disk := t.TempDir()
+	embedded := httptest.NewServer(startProxy(t, proxy.Config{Snapshot: disk + "/limits", SnapshotInterval: 100 * time.Millisecond}).Handler())
+	defer embedded.Close()
+	prom := startPrometheus(t, web.Listener.Addr().String(), embedded.Listener.Addr().String())
+	eventually(t, "the proxy has been scraped a few times", func() bool { return prom.hasData(t, "min(count_over_time(cellproxy_clients[1m])) > 3") })
 	// A busy machine can make Redis seem away, but none of the others.
 	raised, _ := prom.alerts(t)
 	if raised = slices.DeleteFunc(raised, func(name string) bool { return name == "CellproxyRedisOutage" }); len(raised) > 0 {
@@ -168,6 +171,9 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	}
 	reload([]byte("domain: [\n"))
 	dial(t, p.addr).expect("PING", "-ERR max number of clients...")
+	if err := os.Rename(disk, disk+"-gone"); err != nil {
+		t.Fatal(err)
+	}
 	server.Freeze(t)
 	defer server.Thaw(t)
 	eventually(t, "the breaker opens", func() bool {

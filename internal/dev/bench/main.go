@@ -32,6 +32,7 @@ var sections = []section{
 	{"gateways", gateways},
 	{"replay", replayLogs},
 	{"top", topCost},
+	{"snapshot", snapshots},
 }
 
 // A failure ends the run. It is a panic, so that the servers are stopped on the way out.
