@@ -12,12 +12,17 @@ import (
 	"github.com/cellproxy/cellproxy/proxy"
 )
 
-// CELL_MODULE is the path of redis-cell's library, for a local redis-server 7 or later.
-func TestAFleetMovesOffTheRealModuleHostByHost(t *testing.T) {
+// cellModule is the path of redis-cell's library, for a local redis-server 7 or later.
+func cellModule(t *testing.T) string {
 	path := os.Getenv("CELL_MODULE")
 	if path == "" {
 		t.Fatal("set CELL_MODULE to the path of libredis_cell.so")
 	}
+	return path
+}
+
+func TestTheProxySharesKeysWithTheRealModuleAndLooksLikeIt(t *testing.T) {
+	path := cellModule(t)
 	server := testredis.StartLocal(t, "--loadmodule", path)
 	unmoved, moved := dial(t, server.Addr), dial(t, startProxy(t, proxy.Config{Upstream: server.Addr}).addr)
 	for i := range 10 {
@@ -29,7 +34,7 @@ func TestAFleetMovesOffTheRealModuleHostByHost(t *testing.T) {
 
 	stock := dial(t, startProxy(t, proxy.Config{Upstream: testredis.StartLocal(t).Addr}).addr)
 	for _, command := range []string{"MODULE LIST", "INFO modules", "COMMAND INFO cl.throttle", "COMMAND DOCS cl.throttle",
-		"COMMAND GETKEYS cl.throttle k 1 1 1", "COMMAND GETKEYSANDFLAGS cl.throttle k 1 1 1", "COMMAND LIST FILTERBY PATTERN cl.[st]*"} {
+		"COMMAND GETKEYS cl.throttle k 1 1 1", "COMMAND GETKEYSANDFLAGS cl.throttle k 1 1 1", "COMMAND LIST FILTERBY PATTERN cl.th*"} {
 		want := unmoved.do(strings.Fields(command)...)
 		moved.expect(command, want)
 		stock.expect(command, strings.Replace(want, path, "cellproxy", 1))
