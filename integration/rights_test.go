@@ -124,12 +124,12 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rule := regexp.MustCompile(`(?m)^ACL SETUSER app .*$`).FindString(string(page))
+	rule := regexp.MustCompile(`(?m)^ *ACL SETUSER app .*$`).FindString(string(page))
 	for name, less := range map[string]string{"as it is": "", "without TIME": " -time"} {
 		t.Run(name, func(t *testing.T) {
 			_, p := startPair(t)
 			w, admin := dial(t, p.addr), dial(t, p.addr)
-			admin.expect(rule+less, "OK")
+			admin.expect("ACL SETUSER app on >secret ~limit:*", "OK", rule+less, "OK")
 			w.expect("AUTH app secret", "OK")
 			for _, step := range [][2]string{{"0", "[0 5 5 -1 0]"}, {"1", "[0 5 4 -1 3600]"}, {"1", "[0 5 3 -1 ...]"}, {"9", "[1 5 3 -1 ...]"}, {"-9", "[0 5 5 -1 0]"}} {
 				w.expect("CL.THROTTLE limit:lane 4 1 3600 "+step[0], step[1])

@@ -18,7 +18,7 @@ import (
 const chartFile = "docs/performance.svg"
 
 // pages have a marked place for each section's tables.
-var pages = []string{"docs/performance.md", "docs/algorithms.md"}
+var pages = []string{"docs/performance.md", "docs/limiters.md"}
 
 type section struct {
 	name string
