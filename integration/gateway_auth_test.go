@@ -3,7 +3,6 @@ package integration
 import (
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -33,7 +32,7 @@ func TestAuthBelievesOnlyATrustedProxy(t *testing.T) {
 	}
 	login := []string{"X-Forwarded-Method", "POST", "X-Forwarded-Uri", "/a/..//%6cogin?x=1"}
 	trusting := startProxy(t, withGateways(t, authRules, proxy.Config{}))
-	wary := startProxy(t, withGateways(t, authRules, proxy.Config{TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}))
+	wary := startProxy(t, withGateways(t, authRules, proxy.Config{TrustedProxies: "10.0.0.0/8, 192.0.2.7"}))
 	for i, c := range [][2]string{
 		{ask(trusting, "/auth/site", "X-Forwarded-For", "192.0.2.1"), "200 8/9"},
 		// What a client sends comes before what the gateway adds.
@@ -53,6 +52,9 @@ func TestAuthBelievesOnlyATrustedProxy(t *testing.T) {
 		if c[0] != c[1] {
 			t.Errorf("request %d: got %s, want %s", i+1, c[0], c[1])
 		}
+	}
+	if _, err := proxy.Start(withGateways(t, authRules, proxy.Config{TrustedProxies: "10.0.0.0/8;nginx"})); err == nil {
+		t.Error("a list that is not of networks was taken")
 	}
 	if !strings.Contains(wary.logs.String(), "add it to --trusted-proxies") {
 		t.Error("a gateway that is not trusted went unremarked")

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -65,8 +64,9 @@ type Config struct {
 	GRPC, HTTP string
 	// Token is what gateways on other hosts must present.
 	Token string
-	// TrustedProxies are the peers whose X-Forwarded-* headers /auth believes: loopback by default.
-	TrustedProxies []netip.Prefix
+	// TrustedProxies are the peers whose X-Forwarded-* headers /auth believes: networks
+	// or addresses, with commas between. The default is loopback.
+	TrustedProxies string
 	// ResponseHeaders and DynamicMetadata add those to the answers of Envoy's service.
 	ResponseHeaders, DynamicMetadata bool
 	// DrainDelay is how long Shutdown serves gateways on, after their health checks have started to fail.
@@ -109,8 +109,6 @@ func (c *Config) complete() (policy.Mode, error) {
 		return 0, errors.New("the caps on keys, clients and buffered replies must not be negative")
 	case c.hasGateways() && c.Rules == "":
 		return 0, errors.New("gateways are answered from rules: name a file or a folder with --rules")
-	case slices.ContainsFunc(c.TrustedProxies, func(p netip.Prefix) bool { return !p.IsValid() }):
-		return 0, errors.New("a trusted proxy is not a network: make it with netip.ParsePrefix")
 	case c.Upstream != "" && c.Password != "":
 		return 0, errors.New("a password is for the embedded store only: with an upstream, Redis checks each client's own, so remove it")
 	case c.Upstream == "" && c.UpstreamPasswordFile != "":

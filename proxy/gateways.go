@@ -1,30 +1,44 @@
 package proxy
 
 import (
+	"cmp"
+	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/command"
 	"github.com/cellproxy/cellproxy/internal/door/gateway"
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
-var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+// parseTrustedProxies takes networks and single addresses, with commas or spaces between.
+func parseTrustedProxies(list string) (networks []netip.Prefix, err error) {
+	list = cmp.Or(list, "127.0.0.0/8, ::1")
+	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		network, err := netip.ParsePrefix(text)
+		if address, addressErr := netip.ParseAddr(text); addressErr == nil {
+			network, err = address.Prefix(address.BitLen())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--trusted-proxies has %q: write networks or addresses, such as 10.0.0.0/8,192.0.2.7", text)
+		}
+		networks = append(networks, network)
+	}
+	return networks, nil
+}
 
 func (s *Server) startGateways(maxClients int) {
 	c := &s.config
 	config := gateway.Config{
 		Engine: &s.engine, Rules: s.rules, Identity: func() engine.Identity { return engine.Identity{} },
 		FirstCommand: len(command.Described), Timeout: c.Timeout, Ready: func() bool { return s.decides() && !s.gatewaysRefused() },
-		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: c.TrustedProxies, MaxClients: maxClients,
+		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: s.trustedProxies, MaxClients: maxClients,
 		Service: gateway.Service{DynamicMetadata: c.DynamicMetadata},
 		Log:     c.Log, Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,
 	}
 	if s.upstream != nil {
 		config.Identity = s.upstream.Identity
-	}
-	if len(c.TrustedProxies) == 0 {
-		config.TrustedProxies = loopback
 	}
 	if c.ResponseHeaders {
 		config.Headers = &gateway.DefaultHeaderNames

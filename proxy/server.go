@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -42,6 +43,7 @@ type Server struct {
 	saver    *snapshot.Saver    // nil without a snapshot
 
 	grpcListener, httpListener net.Listener
+	trustedProxies             []netip.Prefix
 	gateways                   *gateway.Server // nil without either
 	envoy                      *envoyMode      // nil unless StartEnvoy made the server
 
@@ -98,6 +100,9 @@ func start(s *Server) (*Server, error) {
 func (s *Server) prepare(files shares) (err error) {
 	c := &s.config
 	if s.policy, err = c.complete(); err != nil {
+		return err
+	}
+	if s.trustedProxies, err = parseTrustedProxies(c.TrustedProxies); err != nil {
 		return err
 	}
 	budget := &outbox.Budget{Each: maxBufferedEach, All: c.MaxBuffered}

@@ -28,10 +28,8 @@ func (c *envoyCommand) Run() error {
 	if err != nil {
 		return fmt.Errorf("cellproxy: %w", err)
 	}
-	config := proxy.Config{Listen: c.Listen, Timeout: c.Timeout, OnOutage: c.OnOutage, ClusterBatch: c.ClusterBatch, Log: log}
-	if config.TrustedProxies, err = parseNetworks(c.TrustedProxies); err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
-	}
+	config := proxy.Config{Listen: c.Listen, Timeout: c.Timeout, OnOutage: c.OnOutage, ClusterBatch: c.ClusterBatch, TrustedProxies: c.TrustedProxies, Log: log}
+	shareCores()
 	return c.run(config, func(config proxy.Config) (*proxy.Server, error) { return proxy.StartEnvoy(config, os.Environ()) })
 }
 

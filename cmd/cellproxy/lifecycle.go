@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -69,4 +70,12 @@ func (l *lifecycle) run(config proxy.Config, start func(proxy.Config) (*proxy.Se
 		config.Log.Warn("closed connections that were still busy after --shutdown-timeout")
 	}
 	return nil
+}
+
+// shareCores leaves half the cores to the application and to Redis. Before a Redis,
+// the proxy waits more than it works, and Go's idle threads would spin on theirs.
+func shareCores() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU()/2)))
+	}
 }

@@ -6,10 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"os"
-	"runtime"
-	"strings"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/certs"
@@ -78,25 +75,17 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return fmt.Errorf("cellproxy: %w", err)
 	}
-	c.shareCores()
-	return c.run(config, proxy.Start)
-}
-
-// shareCores leaves half the cores to the application and to Redis. A relay
-// waits more than it works, and Go's idle threads would spin on theirs.
-// Gateways' calls take more work, and get all the cores.
-func (c *serveCommand) shareCores() {
-	onlyRelays := c.Upstream != "" && c.GRPC == "" && c.HTTP == ""
-	if os.Getenv("GOMAXPROCS") == "" && onlyRelays {
-		runtime.GOMAXPROCS(max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU()/2)))
+	if c.Upstream != "" {
+		shareCores()
 	}
+	return c.run(config, proxy.Start)
 }
 
 func (c *serveCommand) config() (config proxy.Config, err error) {
 	config = proxy.Config{
 		Listen: c.Listen, Upstream: c.Upstream, Timeout: c.Timeout, OnOutage: c.OnOutage, SyncInterval: c.SyncInterval,
 		Rules: c.Rules, MergeDomains: c.MergeDomains, ClusterBatch: c.ClusterBatch, AnnounceHost: c.AnnounceHost, Unprotected: c.Unprotected, UpstreamPasswordFile: c.UpstreamPasswordFile,
-		GRPC: c.GRPC, HTTP: c.HTTP, ResponseHeaders: c.ResponseHeaders, DynamicMetadata: c.DynamicMetadata,
+		GRPC: c.GRPC, HTTP: c.HTTP, TrustedProxies: c.TrustedProxies, ResponseHeaders: c.ResponseHeaders, DynamicMetadata: c.DynamicMetadata,
 		Snapshot: c.Snapshot, MaxClients: c.MaxClients, MaxKeys: c.MaxKeys, MaxBuffered: int64(c.MaxBufferedMB) << 20, Log: c.logger(),
 	}
 	if c.Timeout <= 0 || c.MaxClients <= 0 || c.MaxKeys <= 0 || c.MaxBufferedMB <= 0 {
@@ -112,9 +101,6 @@ func (c *serveCommand) config() (config proxy.Config, err error) {
 		return config, err
 	}
 	if config.Token, err = readSecret(tokenVariable, "--token-file", c.TokenFile); err != nil {
-		return config, err
-	}
-	if config.TrustedProxies, err = parseNetworks(c.TrustedProxies); err != nil {
 		return config, err
 	}
 	if config.TLS, err = certs.Server(certs.Files{Cert: c.TLSCert, Key: c.TLSKey, CA: c.TLSClientCA}, config.Log); err != nil {
@@ -146,19 +132,4 @@ func readSecret(variable, flag, file string) (string, error) {
 		return "", fmt.Errorf("%s: %w", flag, err)
 	}
 	return value, nil
-}
-
-// parseNetworks takes networks and single addresses, with commas or spaces between.
-func parseNetworks(list string) (networks []netip.Prefix, err error) {
-	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
-		network, err := netip.ParsePrefix(text)
-		if address, addressErr := netip.ParseAddr(text); addressErr == nil {
-			network, err = address.Prefix(address.BitLen())
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--trusted-proxies has %q: write networks or addresses, such as 10.0.0.0/8,192.0.2.7", text)
-		}
-		networks = append(networks, network)
-	}
-	return networks, nil
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/cellproxy/cellproxy/internal/door/clientip"
+	"github.com/cellproxy/cellproxy/internal/clientip"
 )
 
 // IPOptions says how [ByIP] finds the client. The zero value trusts no proxy.

@@ -122,7 +122,7 @@ func TestARefundIsAllowedUnderEveryPolicyThatAnswers(t *testing.T) {
 }
 
 func TestEachRuleFollowsItsOwnOutagePolicy(t *testing.T) {
-	set, _, err := rules.Load("testdata/outage.yaml")
+	set, _, err := rules.Options{}.Load("testdata/outage.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

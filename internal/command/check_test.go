@@ -10,7 +10,7 @@ import (
 )
 
 func withRules(t *testing.T, places ...*limitstest.Place) limitstest.Places {
-	set, _, err := rules.Load("testdata/rules.yaml")
+	set, _, err := rules.Options{}.Load("testdata/rules.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -55,7 +55,7 @@ func New(buffered func() float64) *Metrics {
 		Lanes:         with.NewGauge(prometheus.GaugeOpts{Name: "lanes", Help: "Open lanes."}),
 		Clients:       with.NewGauge(prometheus.GaugeOpts{Name: "clients", Help: "Connected clients."}),
 		ClientsClosed: counters("clients_closed_total", "Clients that the proxy refused or closed.", "reason"),
-		RuleDecisions: counters("rule_decisions_total", "CL.CHECK's decisions for each rule.", "domain", "rule", "outcome"),
+		RuleDecisions: counters("rule_decisions_total", "Decisions for each rule.", "domain", "rule", "outcome"),
 		ruleReloads:   counters("rule_reloads_total", "Attempts to load changed rules.", "result"),
 		Unmatched:     counters("unmatched_requests_total", "Requests in which no descriptor met any rule.", "domain"),
 		rulesStale:    with.NewGauge(prometheus.GaugeOpts{Name: "rules_stale", Help: "1 if the last reload failed, so that older rules are in force."}),

@@ -39,9 +39,6 @@ type Options struct {
 	KeyPrefix string
 }
 
-// Load is Options.Load with the default options.
-func Load(paths ...string) (*Set, []Problem, error) { return Options{}.Load(paths...) }
-
 // Load reads rule files, and the .yaml and .yml files under folders, as one Set.
 // A file may also be a Kubernetes manifest, with rule files in its ConfigMaps.
 // The Problems are warnings. The error has a line for each error found, and comes with no Set.

@@ -306,7 +306,7 @@ func TestFoldersGiveEachVisibleRuleFileOnce(t *testing.T) {
 		write(t, filepath.Join(dir, name), fmt.Sprint("domain: d", i))
 	}
 	must(t, os.Symlink("..", filepath.Join(dir, "sub", "loop")))
-	set, _, err := Load(dir, filepath.Join(dir, "a.yaml"), filepath.Join(dir, "g.txt"))
+	set, _, err := (Options{}).Load(dir, filepath.Join(dir, "a.yaml"), filepath.Join(dir, "g.txt"))
 	must(t, err)
 	for _, name := range []string{"d0", "d1", "d2", "d6"} {
 		if set.domains[name] == nil || set.Domains() != 4 {
@@ -338,7 +338,7 @@ func TestEachSkippedFileIsNamedInAWarning(t *testing.T) {
 			for link, target := range c.links {
 				must(t, os.Symlink(target, link))
 			}
-			_, warnings, err := Load(append([]string{"."}, c.paths...)...)
+			_, warnings, err := (Options{}).Load(append([]string{"."}, c.paths...)...)
 			must(t, err)
 			var named []string
 			for _, w := range warnings {
@@ -367,7 +367,7 @@ func TestBadPathsAreRefused(t *testing.T) {
 		"dangling": "b.yaml: cannot be read",
 		os.DevNull: "not a regular file",
 	} {
-		if _, _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := (Options{}).Load(path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got %v", path, want, err)
 		}
 	}
@@ -387,7 +387,7 @@ func TestReadingStopsAtTheTotalSize(t *testing.T) {
 }
 
 func TestExamplesLoadWithoutWarnings(t *testing.T) {
-	set, warnings, err := Load("../../examples/rules")
+	set, warnings, err := (Options{}).Load("../../examples/rules")
 	if err != nil || len(warnings) > 0 || set.Len() != 8 || set.Domains() != 2 {
 		t.Errorf("%d rules, %d domains, %v, %v", set.Len(), set.Domains(), warnings, err)
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cellproxy/cellproxy/internal/door/clientip"
+	"github.com/cellproxy/cellproxy/internal/clientip"
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 

@@ -105,7 +105,7 @@ func TestSlipsInSourcesAreNamed(t *testing.T) {
 		"sources: {k: client}\n" + domain("key: k, cidr: '::1/128'"):           "an IPv6 client is a whole /64",
 		"sources: {" + sources.String() + "}\n" + domain(wide...):              "could meet 257 descriptors",
 	} {
-		_, warnings, err := Load(ruleFile(t, text))
+		_, warnings, err := (Options{}).Load(ruleFile(t, text))
 		if got := fmt.Sprint(warnings, err); !strings.Contains(got, want) {
 			t.Errorf("%.60q: got %.300s, want %s", text, got, want)
 		}

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/accesslog"
-	"github.com/cellproxy/cellproxy/internal/door/clientip"
+	"github.com/cellproxy/cellproxy/internal/clientip"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
