@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -86,5 +88,25 @@ func TestAuthAnswersAsTheMiddlewareDoes(t *testing.T) {
 	fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+"/auth/%3Cb%3E%0a", "")
 	if status, metrics := p.get("/metrics"); status != 200 || strings.Contains(metrics+p.logs.String(), "<b>") {
 		t.Errorf("the request's text reached the metrics or the log: %d", status)
+	}
+}
+
+func TestAReplayPredictsWhatAuthAnswers(t *testing.T) {
+	config := withGateways(t, authRules, proxy.Config{})
+	p := startProxy(t, config)
+	rng := rand.New(rand.NewPCG(1, 7))
+	var log []byte
+	denied := 0
+	for range 100 {
+		client := []string{"192.0.2.1", "192.0.2.2", "2001:db8::1", "2001:db8::2", "2001:db8:1::1"}[rng.IntN(5)]
+		method, target := []string{"GET", "POST"}[rng.IntN(2)], []string{"/", "/login", "//login?a", "/x/../login/"}[rng.IntN(4)]
+		log = fmt.Appendf(log, "%s - - [05/Jan/2026:10:00:00 +0000] \"%s %s HTTP/1.1\" 200 1\n", client, method, target)
+		got := fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+"/auth/site", "", "X-Forwarded-For", client, "X-Forwarded-Method", method, "X-Forwarded-Uri", target)
+		if got.status == http.StatusTooManyRequests {
+			denied++
+		}
+	}
+	if got := replayJSON(t, log, "--rules", config.Rules, "--domain", "site"); got.Denied != denied || denied == 0 {
+		t.Errorf("/auth denied %d, and the replay %+v", denied, got)
 	}
 }

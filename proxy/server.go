@@ -34,7 +34,7 @@ type Server struct {
 	config   Config
 	policy   policy.Mode
 	metrics  *metrics.Metrics
-	rules    *rules.Source // nil without rules
+	rules    *rules.Live // nil without rules
 	listener net.Listener  // nil only under StartEnvoy
 	clients  *client.Server
 	engine   struct{ engine.Store } // what every door calls

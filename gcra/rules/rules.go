@@ -26,7 +26,7 @@ const defaultTimeout = time.Second
 // A Limiter applies rule files to a store. It is safe for concurrent use, and
 // needs no closing.
 type Limiter struct {
-	source *rules.Source
+	source *rules.Live
 	store  gocall.Decider
 	// guard is set if the caller's store needs an outage policy. It returns that store with one.
 	guard func(timeout time.Duration) gocall.Decider

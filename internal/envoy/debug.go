@@ -12,7 +12,7 @@ import (
 )
 
 // DebugHandler serves the debug port: /rlconfig, and a list of the routes.
-func DebugHandler(source *rules.Source) http.Handler {
+func DebugHandler(source *rules.Live) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "/rlconfig: the rules in force\n")

@@ -48,9 +48,9 @@ const (
 	Replaced            // by a rule that another descriptor matches
 )
 
-// Limits returns the limits that Apply would charge, in the same order. Descriptors
+// limits returns the limits that Apply would charge, in the same order. Descriptors
 // that come to one key each have it.
-func (s *Set) Limits(domain string, descriptors [][]Entry) (matches []Applied) {
+func (s *Set) limits(domain string, descriptors [][]Entry) (matches []Applied) {
 	root := s.root(domain)
 	if root == nil {
 		return nil
@@ -67,9 +67,9 @@ func (s *Set) Limits(domain string, descriptors [][]Entry) (matches []Applied) {
 	return matches
 }
 
-// Explain is Limits, with a reason for each descriptor that has none. It keeps none of its arguments.
+// Explain is limits, with a reason for each descriptor that has none. It keeps none of its arguments.
 func (s *Set) Explain(domain string, descriptors [][]Entry) Explanation {
-	x := Explanation{Limits: s.Limits(domain, descriptors)}
+	x := Explanation{Limits: s.limits(domain, descriptors)}
 	for position := range descriptors {
 		if !slices.ContainsFunc(x.Limits, func(m Applied) bool { return m.Position == position }) {
 			miss := s.miss(domain, descriptors, position)

@@ -23,14 +23,14 @@ type file struct {
 	data []byte
 }
 
-// A snapshot is what the rule files held at one time, what could not be read, and what was skipped.
-type snapshot struct {
+// A reading is what the rule files held at one time, what could not be read, and what was skipped.
+type reading struct {
 	files   []file
 	errors  problemList
 	skipped problemList
 }
 
-func (s snapshot) equal(other snapshot) bool {
+func (s reading) equal(other reading) bool {
 	return slices.Equal(s.errors.found, other.errors.found) &&
 		slices.Equal(s.skipped.found, other.skipped.found) &&
 		slices.EqualFunc(s.files, other.files, func(a, b file) bool {
@@ -38,9 +38,9 @@ func (s snapshot) equal(other snapshot) bool {
 		})
 }
 
-// A walk gathers a snapshot.
+// A walk gathers a reading.
 type walk struct {
-	snapshot
+	reading
 	anyName bool
 	visited map[string]bool // by real path, so that links can neither repeat a file nor loop
 	met     int             // rule files, readable or not
@@ -49,7 +49,7 @@ type walk struct {
 	bytes   int
 }
 
-func (o Options) readFiles(paths ...string) snapshot {
+func (o Options) readFiles(paths ...string) reading {
 	w := walk{anyName: o.AnyName, visited: map[string]bool{}}
 	for _, path := range paths {
 		before := len(w.errors.found) + w.met
@@ -59,7 +59,7 @@ func (o Options) readFiles(paths ...string) snapshot {
 		}
 	}
 	w.noteSkipped()
-	return w.snapshot
+	return w.reading
 }
 
 // noteSkipped warns of each file that might hold rules, since its traffic would go unlimited.

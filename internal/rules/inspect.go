@@ -58,7 +58,7 @@ func Standings(c *engine.Call) (all []Standing) {
 
 // Erase makes a call that removes the counter of each limit that applies.
 func (s *Set) Erase(c *engine.Call, domain string, descriptors [][]Entry) {
-	for _, match := range s.Limits(domain, descriptors) {
+	for _, match := range s.limits(domain, descriptors) {
 		if c.Find(match.Key) == nil {
 			c.Add(match.Key, erase.Limit, 1)
 		}

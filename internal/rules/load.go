@@ -75,7 +75,7 @@ type mention struct {
 	origin
 }
 
-func (s snapshot) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
+func (s reading) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	l := loader{
 		set:      &Set{options: o, domains: map[string]*domainRoot{}, labels: labels},
 		errors:   problemList{slices.Clone(s.errors.found), s.errors.overflow},

@@ -13,7 +13,7 @@ import (
 )
 
 func compileText(text string) (*Set, []Problem, error) {
-	return snapshot{files: []file{{"r.yaml", []byte(text)}}}.compile(Options{}, newLabelBook())
+	return reading{files: []file{{"r.yaml", []byte(text)}}}.compile(Options{}, newLabelBook())
 }
 
 func mustCompile(t testing.TB, text string) *Set {

@@ -50,7 +50,7 @@ var Doors = []string{grpcDoor: "grpc", jsonDoor: "json", authDoor: "auth"}
 // Config is what a Server needs.
 type Config struct {
 	Engine engine.Store
-	Rules  *rules.Source
+	Rules  *rules.Live
 	// Identity is whose rights the calls have.
 	Identity func() engine.Identity
 	// FirstCommand is the Call.Command that stands for the first of Doors.

@@ -15,7 +15,7 @@ import (
 
 // A watched is a Source under watch, with what it has logged and counted.
 type watched struct {
-	*Source
+	*Live
 	t *testing.T
 
 	mu      sync.Mutex
@@ -34,7 +34,7 @@ func watch(t *testing.T, path string, test func(w *watched)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &watched{t: t}
 		var err error
-		w.Source, err = Options{}.Open(path, slog.New(slog.NewTextHandler(w, nil)), func(ok bool) {
+		w.Live, err = Options{}.Open(path, slog.New(slog.NewTextHandler(w, nil)), func(ok bool) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.results = append(w.results, ok)

@@ -17,8 +17,8 @@ const (
 	cutOffPolls  = 20 // and how long if one seems to stop in mid-line
 )
 
-// A Source holds the last good rules from a file or folder. It is safe for concurrent use.
-type Source struct {
+// Live holds the last good rules from a file or folder. It is safe for concurrent use.
+type Live struct {
 	path     string
 	options  Options
 	log      *slog.Logger
@@ -26,44 +26,44 @@ type Source struct {
 	set      atomic.Pointer[Set]
 
 	mu    sync.Mutex // held from reading to storing, so that older files never replace newer
-	tried snapshot   // what was last loaded or refused
+	tried reading   // what was last loaded or refused
 }
 
 // Open loads the rules at path and logs their warnings. After each later reload it calls
 // reloaded, which may be nil and must not call Reload. A nil log discards.
-func (o Options) Open(path string, log *slog.Logger, reloaded func(ok bool)) (*Source, error) {
+func (o Options) Open(path string, log *slog.Logger, reloaded func(ok bool)) (*Live, error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
 	if reloaded == nil {
 		reloaded = func(bool) {}
 	}
-	s := &Source{path: path, options: o, log: log, reloaded: reloaded}
-	if _, err := s.load(o.readFiles(path), newLabelBook()); err != nil {
+	l := &Live{path: path, options: o, log: log, reloaded: reloaded}
+	if _, err := l.load(o.readFiles(path), newLabelBook()); err != nil {
 		return nil, err
 	}
-	return s, nil
+	return l, nil
 }
 
-// Set returns the rules in force, without locking. A nil Source has none.
-func (s *Source) Set() *Set {
-	if s == nil {
+// Set returns the rules in force, without locking. A nil Live has none.
+func (l *Live) Set() *Set {
+	if l == nil {
 		return nil
 	}
-	return s.set.Load()
+	return l.set.Load()
 }
 
 // Reload reads the files now, changed or not. If they are bad, the old rules stay,
 // and the error is both logged and returned.
-func (s *Source) Reload() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.reload(s.options.readFiles(s.path))
+func (l *Live) Reload() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.reload(l.options.readFiles(l.path))
 }
 
 // Watch reloads once for each change to the files, when they have stopped changing.
 // It returns when ctx ends.
-func (s *Source) Watch(ctx context.Context) {
+func (l *Live) Watch(ctx context.Context) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	var pending change
@@ -72,31 +72,31 @@ func (s *Source) Watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			pending = s.poll(pending)
+			pending = l.poll(pending)
 		}
 	}
 }
 
 // A change is a state of the files that has been seen and not yet loaded.
 type change struct {
-	files snapshot
+	files reading
 	wait  int // polls still to pass; 0 if there is no change
 }
 
-func (s *Source) poll(pending change) change {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := s.options.readFiles(s.path)
+func (l *Live) poll(pending change) change {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.options.readFiles(l.path)
 	switch {
-	case now.equal(s.tried):
+	case now.equal(l.tried):
 		return change{}
 	case pending.wait > 0 && now.equal(pending.files):
 		if pending.wait--; pending.wait > 0 {
 			return pending
 		}
-		_ = s.reload(now) // it logs its error
+		_ = l.reload(now) // it logs its error
 		return change{}
-	case seemsCutOff(s.tried, now):
+	case seemsCutOff(l.tried, now):
 		return change{now, cutOffPolls}
 	default:
 		return change{now, quietPolls}
@@ -104,7 +104,7 @@ func (s *Source) poll(pending change) change {
 }
 
 // seemsCutOff reports whether a file has lost its final newline, as when its writer stalls.
-func seemsCutOff(before, now snapshot) bool {
+func seemsCutOff(before, now reading) bool {
 	ended := map[string]bool{}
 	for _, f := range before.files {
 		ended[f.path] = bytes.HasSuffix(f.data, []byte("\n"))
@@ -117,32 +117,32 @@ func seemsCutOff(before, now snapshot) bool {
 	return false
 }
 
-func (s *Source) reload(files snapshot) error {
-	old := s.Set()
-	set, err := s.load(files, old.labels)
+func (l *Live) reload(files reading) error {
+	old := l.Set()
+	set, err := l.load(files, old.labels)
 	if err != nil {
-		s.log.Error("rules not reloaded; the old rules stay in force", "path", s.path, "error", err.Error())
+		l.log.Error("rules not reloaded; the old rules stay in force", "path", l.path, "error", err.Error())
 	} else {
-		s.log.Info("rules reloaded", "path", s.path, "rules", set.Len(), "domains", set.Domains())
+		l.log.Info("rules reloaded", "path", l.path, "rules", set.Len(), "domains", set.Domains())
 		// A file cut off between two rules is valid, so all that can be done is to say so.
 		if gone := removed(old, set); len(gone) > 0 {
-			s.log.Warn("the reload removed rules", "removed", len(gone), "domain", gone[0].Domain, "first", gone[0].Label)
+			l.log.Warn("the reload removed rules", "removed", len(gone), "domain", gone[0].Domain, "first", gone[0].Label)
 		}
 	}
-	s.reloaded(err == nil)
+	l.reloaded(err == nil)
 	return err
 }
 
-func (s *Source) load(files snapshot, labels *labelBook) (*Set, error) {
-	s.tried = files
-	set, warnings, err := files.compile(s.options, labels)
+func (l *Live) load(files reading, labels *labelBook) (*Set, error) {
+	l.tried = files
+	set, warnings, err := files.compile(l.options, labels)
 	if err != nil {
 		return nil, err
 	}
 	for _, w := range warnings {
-		s.log.Warn("rules loaded with a warning", "problem", w.String())
+		l.log.Warn("rules loaded with a warning", "problem", w.String())
 	}
-	s.set.Store(set)
+	l.set.Store(set)
 	return set, nil
 }
 
