@@ -46,7 +46,10 @@ func (s *Server) newGRPC() *grpc.Server {
 	s.health = health.NewServer()
 	// The generated handler would decode a message before it could be counted.
 	service := rls.RateLimitService_ServiceDesc
-	service.Methods = []grpc.MethodDesc{{MethodName: "ShouldRateLimit", Handler: s.serveGRPC}}
+	handler := func(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+		return s.serveGRPC(receive)
+	}
+	service.Methods = []grpc.MethodDesc{{MethodName: "ShouldRateLimit", Handler: handler}}
 	server.RegisterService(&service, nil)
 	healthpb.RegisterHealthServer(server, healthService{s.health, s.closing})
 	return server
@@ -74,8 +77,7 @@ func (s *Server) openStream(ctx context.Context, info *tap.Info) (context.Contex
 	return ctx, nil
 }
 
-// serveGRPC is a grpc.MethodHandler.
-func (s *Server) serveGRPC(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+func (s *Server) serveGRPC(receive func(any) error) (*rls.RateLimitResponse, error) {
 	// To a message with no fields, all are unknown, and it keeps their bytes.
 	var raw emptypb.Empty
 	if err := receive(&raw); err != nil {
