@@ -34,8 +34,8 @@ type Server struct {
 	config   Config
 	policy   policy.Mode
 	metrics  *metrics.Metrics
-	rules    *rules.Live // nil without rules
-	listener net.Listener  // nil only under StartEnvoy
+	rules    *rules.Live  // nil without rules
+	listener net.Listener // nil only under StartEnvoy
 	clients  *client.Server
 	engine   struct{ engine.Store } // what every door calls
 	ports    *ports.Ports

@@ -26,7 +26,7 @@ type Live struct {
 	set      atomic.Pointer[Set]
 
 	mu    sync.Mutex // held from reading to storing, so that older files never replace newer
-	tried reading   // what was last loaded or refused
+	tried reading    // what was last loaded or refused
 }
 
 // Open loads the rules at path and logs their warnings. After each later reload it calls

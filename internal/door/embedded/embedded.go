@@ -25,7 +25,7 @@ const maxBulk = 512 << 20
 type Door struct {
 	Engine   engine.Store
 	Store    *memory.Store // under Engine
-	Rules    *rules.Live // nil without rules
+	Rules    *rules.Live   // nil without rules
 	Clients  *client.Server
 	Password string
 	MaxKeys  int

@@ -47,7 +47,7 @@ import (
 type Door struct {
 	Engine   engine.Store
 	Upstream *upstream.Upstream // under Engine
-	Rules    *rules.Live      // nil without rules
+	Rules    *rules.Live        // nil without rules
 	Scripts  *appscript.Map
 	Ports    *ports.Ports
 	// Local are the steps of Engine that answer for keys by themselves.
