@@ -312,6 +312,9 @@ func TestFreeingAKeyDropsItsOutageState(t *testing.T) {
 	server, p := startWithUsers(t, proxy.Config{OnOutage: "local"})
 	direct, ada, bob := dial(t, server.Addr), signedIn(t, p, "ada"), signedIn(t, p, "bob")
 	for name, free := range freeings {
+		if name == "a refund" {
+			continue // it gives back only its amount: see below
+		}
 		t.Log(name)
 		direct.expect("CONFIG SET maxmemory 1", "OK")
 		ada.expect(adaThrottle+" 2", "[...]")
@@ -327,6 +330,8 @@ func TestFreeingAKeyDropsItsOutageState(t *testing.T) {
 		direct.expect("CONFIG SET maxmemory 1", "OK")
 		ada.expect(adaThrottle+" 2", checkAllowed)
 	}
+	// Redis is full, but takes a refund that finds no key.
+	ada.expect(adaThrottle+" -1", checkAllowed, adaThrottle+" 2", checkDenied, adaThrottle, checkAllowed)
 }
 
 func TestOnCallCommandsInAnOutage(t *testing.T) {

@@ -114,6 +114,7 @@ func (g *guarded) DecideCall(ctx context.Context, c *engine.Call) {
 	if c.Err = g.Traits().Err; c.Err != nil {
 		return
 	}
+	c.RetriesSoon = true
 	step := func(next engine.Store) engine.Store {
 		return g.policy.Wrap(next, func(engine.Credentials) bool { return true })
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/gcra/outage"
+	"github.com/cellproxy/cellproxy/gcra/permit"
 	"github.com/cellproxy/cellproxy/gcra/redisstore"
 	"github.com/cellproxy/cellproxy/internal/dev/storetest"
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
@@ -109,5 +110,46 @@ func TestRedisRefusingACallerIsNoOutage(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// A full Redis refuses charges, but takes a refund or a release that finds nothing to change.
+func TestWhatIsGivenBackReachesTheLocalCount(t *testing.T) {
+	client := testredis.Start(t).Client(t)
+	do(t, client, "CONFIG", "SET", "maxmemory", "1")
+	store := outage.New(redisstore.New(client), outage.Local, time.Minute, nil)
+	budget := gcra.New(store, gcra.Log(1000, time.Hour))
+	for i, want := range []bool{true, true, false} {
+		res, err := budget.AllowN(t.Context(), "k", 500)
+		if err != nil || res.Allowed != want {
+			t.Fatalf("charge %d: %+v, %v", i+1, res, err)
+		}
+		if err := budget.Refund(t.Context(), "k", 1, time.Now()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if res, err := budget.AllowN(t.Context(), "k", 0); err != nil || res.Remaining != 1000 {
+		t.Fatalf("a look writes nothing, so Redis answers it: %+v, %v", res, err)
+	}
+	if res, err := budget.AllowN(t.Context(), "k", 3); err != nil || !res.Allowed || res.Remaining != 0 {
+		t.Errorf("after three refunds of 1: %+v, %v", res, err)
+	}
+
+	permits := permit.New(store, 1, time.Hour)
+	for _, id := range []string{"a", "b"} {
+		res, err := permits.Acquire(t.Context(), "p", id)
+		held, releaseErr := permits.Release(t.Context(), "p", id)
+		if !res.Allowed || !held {
+			t.Errorf("%s: %+v, %v, and then %v, %v", id, res, err, held, releaseErr)
+		}
+	}
+}
+
+func TestDenyAsksForARetrySoonWhateverTheWindow(t *testing.T) {
+	client := testredis.Start(t).Client(t)
+	do(t, client, "CONFIG", "SET", "maxmemory", "1")
+	store := outage.New(redisstore.New(client), outage.Deny, time.Minute, nil)
+	if res, err := gcra.New(store, gcra.Fixed(10, 24*time.Hour)).Allow(t.Context(), "k"); err != nil || res.Allowed || res.RetryAfter != time.Second {
+		t.Errorf("got %+v, %v", res, err)
 	}
 }

@@ -20,7 +20,8 @@ import (
 //
 // The options work as in package httplimit. Key gives the source "client", and
 // Policies must be nil. A Decision's Policy has the rule's name and the counter's key.
-// On a store with no outage policy, Timeout replaces the second that [Options.Open] gives it.
+// On a store with no outage policy, Timeout replaces the second that [Options.Open] gives it,
+// and the middleware has counts of its own for "on_outage: local". To share those, use outage.New.
 //
 // It is an error if the domain is unknown or has no sources. If a reload brings
 // that about, requests are answered with 500.

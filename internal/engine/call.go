@@ -25,6 +25,9 @@ type Call struct {
 	Unmatched string
 	// Separable says that no charge depends on another, and they need not be atomic.
 	Separable bool
+	// RetriesSoon caps the wait of a denial by the policy Deny at a second. The wait of a
+	// limit that is used up could keep a caller away for a month after a brief outage.
+	RetriesSoon bool
 	// Admin is set if the call inspects or resets limits. Clones share it.
 	Admin *Admin
 

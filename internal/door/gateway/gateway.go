@@ -149,7 +149,7 @@ func (s *Server) Shutdown(ctx context.Context, cutOff func()) error {
 
 // decide takes a call that rules have filled in through the engine.
 func (s *Server) decide(d door, c *engine.Call, since time.Time) {
-	c.Command, c.Separable = s.FirstCommand+int(d), isSeparable(c)
+	c.Command, c.Separable, c.RetriesSoon = s.FirstCommand+int(d), isSeparable(c), true
 	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since})
 	if c.Err != nil && len(c.Charges) > 0 {
 		s.WarnRarely("gateway", "a gateway's call got no decision", "cause", c.Err)

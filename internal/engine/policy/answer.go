@@ -21,6 +21,8 @@ func (p *Policy) modeOf(charge *engine.Charge) Mode {
 	return p.Mode
 }
 
+var soon = algorithm.Millis(1000)
+
 // Answer decides a call in an outage, or leaves its error. Each limit follows its
 // own mode. A denial outranks an error, which outranks an allowance.
 func (p *Policy) Answer(id engine.Identity, c *engine.Call) {
@@ -36,6 +38,9 @@ func (p *Policy) Answer(id engine.Identity, c *engine.Call) {
 		// A limit with no capacity needs no store, so it denies in every mode.
 		allowed := (mode != Deny || charge.Shadow) && !charge.Limit.Blocks(charge.Cost)
 		charge.Verdict = charge.Limit.Assume(c.Request(i, now), allowed)
+		if wait := &charge.Verdict.Wait; c.RetriesSoon && *wait != algorithm.Never && wait.Millis >= soon.Millis {
+			*wait = soon
+		}
 	}
 	if len(local) > 0 && len(local) == len(c.Charges) {
 		c.Source, c.Err = engine.Fallback, nil

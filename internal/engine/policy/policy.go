@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
 )
@@ -56,8 +57,10 @@ func (p *Policy) Wrap(next engine.Store, trusted func(engine.Credentials) bool) 
 		}
 		for _, c := range r.Calls {
 			switch {
-			case c.Err == nil:
+			case c.Err == nil && c.Admin != nil:
 				p.forgetFreed(r.Identity, c)
+			case c.Err == nil:
+				p.giveBack(r.Identity, c)
 			case !answers || !inOutage(c):
 			case c.Admin != nil: // it keeps its error, since an answer would pass for the store's
 				p.forgetFreed(r.Identity, c)
@@ -68,11 +71,29 @@ func (p *Policy) Wrap(next engine.Store, trusted func(engine.Credentials) bool) 
 	})
 }
 
-// forgetFreed drops the local state of the keys that a call refunds or resets.
+// forgetFreed drops the local state of the keys that a call resets.
 func (p *Policy) forgetFreed(id engine.Identity, c *engine.Call) {
 	for i := range c.Charges {
 		if charge := &c.Charges[i]; charge.Frees() && !c.Peek {
 			engine.Forget(p.Local, id, charge.Key, c.Err)
+		}
+	}
+}
+
+// giveBack repeats, on the local state, the refunds and releases that the store has
+// taken. A store that refuses writes still takes those that find nothing to change,
+// and what they give back was then charged here.
+func (p *Policy) giveBack(id engine.Identity, c *engine.Call) {
+	for i := range c.Charges {
+		charge := &c.Charges[i]
+		givesBack := charge.Frees() || charge.Limit.Algorithm == permit.Release
+		if !givesBack || c.Peek {
+			continue
+		}
+		again := engine.Call{Charges: []engine.Charge{*charge}, Options: c.Options, Holder: c.Holder}
+		p.Local.Decide(id, &again)
+		if again.Err == nil && again.Charges[0].Verdict.Released {
+			charge.Verdict.Released = true
 		}
 	}
 }
