@@ -105,6 +105,9 @@ func readRequest(w http.ResponseWriter, r *http.Request) (*rls.RateLimitRequest,
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, errTooSlow
 	}
+	if request := unmarshalPlain(body); request != nil && err == nil {
+		return request, nil
+	}
 	if isCrowdedJSON(body) {
 		return nil, errCrowded
 	}
