@@ -156,8 +156,10 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 
 	w := dial(t, p.addr)
 	eventually(t, "Redis decides", func() bool {
-		w.expect("CL.CHECK d blocked=1", checkDenied, "CL.CHECK d trial=1 COST 2", checkAllowed, "CL.CHECK d no=1", checkAllowed, "CL.CHECK d", "-ERR ...")
-		return p.metric("cellproxy_batch_size_count") > 0
+		// With so short a timeout, a busy machine can fail any call that needs Redis.
+		w.expect("CL.CHECK d blocked=1", "...", "CL.CHECK d trial=1 COST 2", "...", "CL.CHECK d no=1", checkAllowed, "CL.CHECK d", "-ERR ...")
+		counted := func(outcome string) bool { return p.metric("cellproxy_rule_decisions_total", `outcome="`+outcome+`"`) > 0 }
+		return p.metric("cellproxy_batch_size_count") > 0 && counted("denied") && counted("shadow_denied")
 	})
 	good, err := os.ReadFile(rules)
 	if err != nil {
@@ -177,8 +179,8 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	server.Freeze(t)
 	defer server.Thaw(t)
 	eventually(t, "the breaker opens", func() bool {
-		w.expect("CL.CHECK d user=a", checkAllowed, "CL.CHECK d", "-ERR ...")
-		return p.metric("cellproxy_breaker_state") == 2
+		w.expect("CL.CHECK d user=a", "...", "CL.CHECK d", "-ERR ...")
+		return p.metric("cellproxy_breaker_state") == 2 && p.metric("cellproxy_decisions_total", `source="fallback"`) > 0
 	})
 
 	for _, query := range dashboardQueries(t) {
