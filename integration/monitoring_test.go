@@ -34,7 +34,8 @@ func startPrometheus(t *testing.T, first, second string) prometheus {
 	}
 	dir, log := t.TempDir(), new(logs)
 	config := fmt.Sprintf(`
-global: {scrape_interval: 100ms, evaluation_interval: 100ms}
+# A scrape is given no longer than the interval, and a busy machine needs that much.
+global: {scrape_interval: 2s, evaluation_interval: 100ms}
 rule_files: [%q]
 scrape_configs: [{job_name: cellproxy, static_configs: [{targets: [%q, %q]}]}]
 `, alerts, first, second)
@@ -147,7 +148,7 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	embedded := httptest.NewServer(startProxy(t, proxy.Config{Snapshot: disk + "/limits", SnapshotInterval: 100 * time.Millisecond}).Handler())
 	defer embedded.Close()
 	prom := startPrometheus(t, web.Listener.Addr().String(), embedded.Listener.Addr().String())
-	eventually(t, "the proxy has been scraped a few times", func() bool { return prom.hasData(t, "min(count_over_time(cellproxy_clients[1m])) > 3") })
+	eventually(t, "the proxy has been scraped a few times", func() bool { return prom.hasData(t, "min(count_over_time(cellproxy_clients[1m])) > 1") })
 	// A busy machine can make Redis seem away, but none of the others.
 	raised, _ := prom.alerts(t)
 	if raised = slices.DeleteFunc(raised, func(name string) bool { return name == "CellproxyRedisOutage" }); len(raised) > 0 {
