@@ -51,7 +51,8 @@ func TestFaults(t *testing.T) {
 	// The forwarder has two goroutines for each connection.
 	goroutines := func() int64 { return int64(runtime.NumGoroutine()) - 2*link.Open() }
 	heap, running, random := liveHeap(), goroutines(), rand.New(rand.NewPCG(seed, 0))
-	for start, n := time.Now(), 0; time.Since(start) < duration && !t.Failed(); n++ {
+	began := time.Now()
+	for n := 0; time.Since(began) < duration && !t.Failed(); n++ {
 		t.Run(fmt.Sprintf("seed %d round %d", seed, n), func(t *testing.T) {
 			round := &faultRound{t: t, name: strconv.Itoa(n), site: site, sidecars: proxies, random: random}
 			round.run()
@@ -63,7 +64,9 @@ func TestFaults(t *testing.T) {
 	// Each proxy may have started the goroutine that learns Redis's idle timeout.
 	each := int64(len(proxies))
 	eventually(t, "only lanes and housekeeping are left", func() bool { return goroutines() <= running+2+each && link.Open() <= 5*each })
-	if grown := liveHeap() - heap; grown > 4<<20 {
+	// For CL.TOP, each proxy makes a summary of 1.2 MiB for each half minute, and keeps ten.
+	summaries := each * min(10, int64(time.Since(began)/(30*time.Second))+1)
+	if grown := liveHeap() - heap; grown > 4<<20+summaries*1250<<10 {
 		t.Errorf("the heap has grown by %d KiB", grown>>10)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
