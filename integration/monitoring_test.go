@@ -159,7 +159,9 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	eventually(t, "Redis decides", func() bool {
 		// With so short a timeout, a busy machine can fail any call that needs Redis.
 		w.expect("CL.CHECK d blocked=1", "...", "CL.CHECK d trial=1 COST 2", "...", "CL.CHECK d no=1", checkAllowed, "CL.CHECK d", "-ERR ...")
-		counted := func(outcome string) bool { return p.metric("cellproxy_rule_decisions_total", `outcome="`+outcome+`"`) > 0 }
+		counted := func(outcome string) bool {
+			return p.metric("cellproxy_rule_decisions_total", `outcome="`+outcome+`"`) > 0
+		}
 		return p.metric("cellproxy_batch_size_count") > 0 && counted("denied") && counted("shadow_denied")
 	})
 	good, err := os.ReadFile(rules)
