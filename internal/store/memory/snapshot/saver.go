@@ -87,7 +87,7 @@ func (s *Saver) load() error {
 	if err != nil {
 		return unreachable(err)
 	}
-	held, err := read(io.NewSectionReader(opened, 0, info.Size()), s.Store, began)
+	held, err := read(io.NewSectionReader(uncachedReader{opened}, 0, info.Size()), s.Store, began)
 	switch {
 	case errors.As(err, new(*fs.PathError)):
 		return unreachable(err)
@@ -125,6 +125,8 @@ func (s *Saver) Start() {
 
 // saveInBackground returns how long to wait for the next save.
 func (s *Saver) saveInBackground(ctx context.Context) (pause time.Duration) {
+	old := openOldFile(s.file.path)
+	defer old.close()
 	_, err := s.save(func(file *os.File) io.Writer { return &pacedWriter{ctx: ctx, file: file} })
 	if errors.Is(err, context.Canceled) {
 		return s.Interval
@@ -140,7 +142,9 @@ func (s *Saver) saveInBackground(ctx context.Context) (pause time.Duration) {
 		s.failing, s.failureLogs = false, rate.Sometimes{Interval: time.Minute}
 		s.Log.Info("the snapshot is being saved again", "file", s.Path)
 	}
-	pause, fits := pauseAfter(s.took, s.Interval)
+	saved := time.Now()
+	old.shrink(ctx)
+	pause, fits := pauseAfter(s.took, time.Since(saved), s.Interval)
 	if !fits {
 		s.slownessLogs.Do(func() {
 			s.Log.Warn("saving is too slow for --snapshot-interval, so a kill would forget more than that: raise it, or use a faster disk",

@@ -184,7 +184,7 @@ func TestASaveThatIsCalledOffIsNoFailureAndLeavesNothing(t *testing.T) {
 	c.Count = func(_ time.Time, ok bool) { results = append(results, ok) }
 	s := must(Open(c))
 	defer s.Abandon()
-	fill(t, s.Store, strings.Repeat("k", syncSize/16), 16) // enough to be synced in parts
+	fill(t, s.Store, strings.Repeat("k", diskStep/16), 16) // enough to be synced in parts
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	s.saveInBackground(ended)
