@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -20,6 +21,12 @@ type population struct {
 }
 
 const snapshotKeys, hugeKey = 10_000_000, 100_000
+
+const (
+	leastRound = 2 * time.Second
+	// A virtual machine stalls while it gives its host the gigabytes that a stopped proxy has freed.
+	settling = 25 * time.Second
+)
 
 // keyKinds has a call for each kind of state, with a place for the key.
 var keyKinds = []string{
@@ -41,7 +48,8 @@ func snapshots(l *lab) string {
 	throttle := func(i int) string { return fmt.Sprintf(keyKinds[0], keyName(i)) }
 	anyKind := func(i int) string { return fmt.Sprintf(keyKinds[i%len(keyKinds)], keyName(i)) }
 	titles, columns := []string{""}, [][]string{{
-		"The file", "A save, beside calls", "The save at shutdown", "Loading", "The slowest call while saving", "The same, with no save",
+		"The file", "A save, beside calls", "The save at shutdown", "Loading",
+		"The slowest call of a save", "The same, with no save", "The slowest call of a save, in huge pages",
 		"Resident memory", "Its growth while saving", "The same, with no save", "Allocated by one save",
 	}}
 	for _, p := range []population{
@@ -65,7 +73,6 @@ func snapshots(l *lab) string {
 // measureSnapshot fills a proxy that does not save until it stops, and then loads its file
 // into one that saves all the time, and into one that does not save.
 func (l *lab) measureSnapshot(p population) (column []string) {
-	const leastWatch, leastSaves = 15 * time.Second, 3
 	file := filepath.Join(l.dir, "limits.snapshot")
 	defer func() { l.stopAll(); _ = os.Remove(file) }()
 
@@ -79,22 +86,45 @@ func (l *lab) measureSnapshot(p population) (column []string) {
 
 	second, load := l.loadSnapshot(file, "1ms", keys)
 	saves := func() float64 { return second.metric(`cellproxy_snapshot_saves_total\{result="ok"\}`) }
-	resident, watched := second.resident(), time.Now()
-	slowest, growth := p.watch(second, func() bool { return time.Since(watched) > leastWatch && saves() >= leastSaves })
-	watch, save := time.Since(watched), second.metric("cellproxy_snapshot_duration_seconds")
-	allocated := allocatedBySave(second, saves)
+	// A round ends with the first save that ends after leastRound.
+	var lengths []time.Duration
+	afterASave := func(int) func() bool {
+		began, before := time.Now(), saves()
+		return func() bool {
+			count := saves()
+			done := count > before && time.Since(began) > leastRound
+			if before = count; done {
+				lengths = append(lengths, time.Since(began))
+			}
+			return done
+		}
+	}
+	resident := second.resident()
+	slowest, growth := p.watchRounds(second, l.rounds, afterASave)
+	save, allocated := second.metric("cellproxy_snapshot_duration_seconds"), allocatedBySave(second, saves)
+	var slowestInHugePages spread
+	if second.useHugePages() {
+		slowestInHugePages, _ = p.watchRounds(second, l.rounds, afterASave)
+	}
 	l.stopAll()
 
 	third, _ := l.loadSnapshot(file, "8760h", keys)
-	watched = time.Now()
-	slowestAtRest, growthAtRest := p.watch(third, func() bool { return time.Since(watched) > watch })
+	slowestAtRest, growthAtRest := p.watchRounds(third, l.rounds, func(round int) func() bool {
+		began := time.Now()
+		return func() bool { return time.Since(began) > lengths[round] }
+	})
 
 	megabytes := func(bytes float64) string { return fmt.Sprintf("%.0f MB", bytes/1e6) }
 	seconds := func(s float64) string { return fmt.Sprintf("%.2f s", s) }
-	millis := func(d time.Duration) string { return fmt.Sprintf("%.1f ms", micros(d)/1000) }
+	millis := func(s spread) string {
+		if len(s) == 0 {
+			return ""
+		}
+		return fmt.Sprintf("%.1f ms (%.1f–%.1f)", s.median(), s[0], s[len(s)-1])
+	}
 	return []string{
 		megabytes(float64(size)), seconds(save), seconds(lastSave.Seconds()), seconds(load.Seconds()),
-		millis(slowest), millis(slowestAtRest),
+		millis(slowest), millis(slowestAtRest), millis(slowestInHugePages),
 		megabytes(resident), megabytes(growth), megabytes(growthAtRest), fmt.Sprintf("%.1f MB", allocated/1e6),
 	}
 }
@@ -114,18 +144,36 @@ func (l *lab) loadSnapshot(file, interval string, keys int64) (*server, time.Dur
 	return s, took
 }
 
-// watch makes lone calls until done says so. Four times a second it asks that, and looks at the resident bytes.
-func (p population) watch(s *server, done func() bool) (slowest time.Duration, growth float64) {
-	asked, resident := time.Now(), s.resident()
-	check(exchange(s.addr, 1e9, 1, p.appendCall, noError, func(took time.Duration) bool {
+// watchRounds returns the slowest call of each round, in milliseconds. begin starts a round, and returns its test of the end.
+func (p population) watchRounds(s *server, rounds int, begin func(round int) (done func() bool)) (slowest spread, growth float64) {
+	resident := s.resident()
+	time.Sleep(settling)
+	next := 0
+	for round := range rounds {
+		took, peak := p.watch(s, &next, begin(round))
+		slowest, growth = append(slowest, micros(took)/1000), max(growth, peak-resident)
+	}
+	slices.Sort(slowest)
+	return slowest, growth
+}
+
+// watch makes lone calls, from the one numbered next, until done says so.
+// Four times a second it asks that, and looks at the resident bytes.
+func (p population) watch(s *server, next *int, done func() bool) (slowest time.Duration, peak float64) {
+	asked := time.Now()
+	request := func(dst []byte, _ int) []byte {
+		*next++
+		return p.appendCall(dst, *next)
+	}
+	check(exchange(s.addr, 1e9, 1, request, noError, func(took time.Duration) bool {
 		slowest = max(slowest, took)
 		if time.Since(asked) < time.Second/4 {
 			return true
 		}
-		asked, growth = time.Now(), max(growth, s.resident()-resident)
+		asked, peak = time.Now(), max(peak, s.resident())
 		return !done()
 	}))
-	return slowest, growth
+	return slowest, peak
 }
 
 // allocatedBySave is the bytes for each save of a proxy that gets no calls. It counts the scrapes that it makes too.
