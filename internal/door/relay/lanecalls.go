@@ -104,10 +104,14 @@ func (s *sender) decideLaneCalls() error {
 		return s.decideWhileRelaying()
 	}
 	failed := s.askEngine()
-	switch {
-	case failed && slices.ContainsFunc(l.list(), signedOut):
+	if failed && slices.ContainsFunc(l.list(), signedOut) {
 		return s.hangUp()
-	case failed && slices.ContainsFunc(l.list(), wasDeclined) || s.link != nil && s.report.phase != idle || len(s.outgoing.expects) > 0:
+	}
+	// The replies can go straight to the client only if no other reply must come before or among them.
+	someGoInPlace := failed && slices.ContainsFunc(l.list(), wasDeclined)
+	receiverIsBusy := s.link != nil && s.report.phase != idle
+	amongOtherCommands := len(s.outgoing.expects) > 0
+	if someGoInPlace || receiverIsBusy || amongOtherCommands {
 		s.interleave()
 		return nil
 	}
