@@ -5,4 +5,4 @@ package snapshot
 import "os"
 
 // dropCache does nothing, as only Linux takes that advice.
-func dropCache(*os.File, int64) {}
+func dropCache(*os.File) {}

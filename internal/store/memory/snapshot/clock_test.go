@@ -76,21 +76,23 @@ func TestTimePassesWhileTheProcessIsDown(t *testing.T) {
 
 func TestTwoSavesAndThePauseBetweenThemFitTheInterval(t *testing.T) {
 	const interval = 10 * time.Second
-	const second = time.Second
-	for _, c := range []struct {
-		saving, freeing, pause time.Duration
-		fits                   bool
-	}{
-		{0, 0, interval, true},
-		{2 * second, 0, 5 * second, true},
-		{2 * second, second, 4 * second, true},
-		{4 * second, 0, second, true},
-		{4 * second, 2 * second, 0, true},
-		{4 * second, 3 * second, 0, false},
-		{8 * second, 0, 2 * second, false},
+	for took, want := range map[time.Duration]time.Duration{
+		0: interval, 2 * time.Second: 5 * time.Second, 4 * time.Second: time.Second, 8 * time.Second: 2 * time.Second,
 	} {
-		if pause, fits := pauseAfter(c.saving, c.freeing, interval); pause != c.pause || fits != c.fits {
-			t.Errorf("after saving for %v and freeing for %v: a pause of %v, and fits is %t", c.saving, c.freeing, pause, fits)
+		if pause, fits := pauseAfter(took, interval); pause != want || fits != (took <= 4*time.Second) {
+			t.Errorf("after a save of %v: a pause of %v, and fits is %t", took, pause, fits)
+		}
+	}
+}
+
+func TestFreeingTheOldFileNeverMakesTwoSavesOverrunTheInterval(t *testing.T) {
+	const interval = 10 * time.Second
+	for took, want := range map[time.Duration]time.Duration{
+		0: interval, 4 * time.Second: 2 * time.Second,
+		8 * time.Second: 8 * time.Second, // they overrun it anyway
+	} {
+		if got := timeToFree(took, interval); got != want {
+			t.Errorf("after a save of %v, freeing may take %v", took, got)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"os"
 	"strings"
@@ -27,16 +28,37 @@ func TestAReplacedFileIsFreedInSteps(t *testing.T) {
 	s, saved := savedLargeFile(t)
 	old := must(os.OpenFile(s.Path, unix.O_PATH, 0)) // shows the size, and is no reader
 	defer old.Close()
-	if !isOnLocalDisk(old) {
-		t.Skip("the temporary folder is on a file system where a file is freed at once")
-	}
 	s.saveInBackground(t.Context())
-	if left := must(old.Stat()).Size(); left > diskStep {
-		t.Errorf("%d of its %d bytes were left to be freed at once", left, len(saved))
+	left, local := must(old.Stat()).Size(), isKnownLocal(s.Path)
+	if shrunk := left > 0 && left <= diskStep; shrunk != local {
+		t.Errorf("%d of its %d bytes were left to be freed at once, and the disk is local: %t", left, len(saved), local)
 	}
 	if keys := load(t, must(os.ReadFile(s.Path))).Space(0).Count(); keys != 16 {
 		t.Errorf("the new file has %d keys", keys)
 	}
+}
+
+func TestFreeingEndsWithItsContext(t *testing.T) {
+	s, saved := savedLargeFile(t)
+	watched := must(os.OpenFile(s.Path, unix.O_PATH, 0))
+	defer watched.Close()
+	old := openOldFile(s.Path)
+	check(t, os.Remove(s.Path))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	s.free(ended, old)
+	if left := must(watched.Stat()).Size(); left != int64(len(saved)) {
+		t.Errorf("it went on, to %d of %d bytes", left, len(saved))
+	}
+}
+
+func TestAFileOnAnUnknownFileSystemIsNotHeldOpen(t *testing.T) {
+	old := openOldFile("/proc/self/comm") // which its process may write
+	defer old.close()
+	if old.file != nil {
+		t.Error("it is open")
+	}
+	old.shrink(t.Context())
 }
 
 func TestAFileThatCanStillBeReadStaysWhole(t *testing.T) {

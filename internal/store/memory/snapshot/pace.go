@@ -12,18 +12,17 @@ const (
 	workStretch = 2 * time.Millisecond
 	rest        = 100 * time.Microsecond
 
-	// A file is read, synced and freed in steps of this many bytes. The system would otherwise
+	// A file is synced, and later freed, in steps of this many bytes. The system would otherwise
 	// cache the whole file, and stall calls while it wrote or freed all that at once.
 	diskStep = 8 << 20
 )
 
 // A pacedWriter makes a save give way to calls, and ends it when its context ends.
 type pacedWriter struct {
-	ctx     context.Context
-	file    *os.File
-	rested  time.Time
-	written int64
-	synced  int64
+	ctx      context.Context
+	file     *os.File
+	rested   time.Time
+	unsynced int
 }
 
 func (w *pacedWriter) Write(p []byte) (int, error) {
@@ -34,35 +33,31 @@ func (w *pacedWriter) Write(p []byte) (int, error) {
 		time.Sleep(rest)
 		w.rested = time.Now()
 	}
-	if w.written-w.synced >= diskStep {
+	if w.unsynced >= diskStep {
 		if err := w.file.Sync(); err != nil {
 			return 0, err
 		}
-		w.synced = w.written
-		dropCache(w.file, w.synced)
+		dropCache(w.file)
+		w.unsynced = 0
 	}
-	w.written += int64(len(p))
+	w.unsynced += len(p)
 	return w.file.Write(p)
 }
 
-// An uncachedReader reads a file from start to end, and leaves no copy of it in the system's cache.
-type uncachedReader struct{ file *os.File }
-
-func (r uncachedReader) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := r.file.ReadAt(p, offset)
-	end := offset + int64(n)
-	if end/diskStep > offset/diskStep {
-		dropCache(r.file, end)
-	}
-	return n, err
-}
-
-// pauseAfter returns how long to wait after a save, and the freeing of the old file, that took some time.
+// pauseAfter returns how long to wait after a save that took some time.
 //
 // A file may lack any call since its save began, and it is the one on disk until
 // the next save ends. So that a kill forgets at most the interval, both saves and the
-// gap between them must fit in it, with room for the next to be half as slow again.
-func pauseAfter(saving, freeing, interval time.Duration) (pause time.Duration, fits bool) {
-	gap := max(interval-saving*5/2, saving/4, freeing)
-	return gap - freeing, 2*saving+gap <= interval
+// pause must fit in it, with room for the next to be half as slow again.
+func pauseAfter(took, interval time.Duration) (pause time.Duration, fits bool) {
+	pause = max(interval-took*5/2, took/4)
+	return pause, 2*took+pause <= interval
+}
+
+// timeToFree returns for how long freeing the old file may put off the next save.
+func timeToFree(took, interval time.Duration) time.Duration {
+	if _, fits := pauseAfter(took, interval); fits {
+		return interval - 2*took
+	}
+	return took
 }

@@ -83,11 +83,12 @@ func (s *Saver) load() error {
 		return unreachable(err)
 	}
 	defer opened.Close()
+	defer dropCache(opened)
 	info, err := opened.Stat()
 	if err != nil {
 		return unreachable(err)
 	}
-	held, err := read(io.NewSectionReader(uncachedReader{opened}, 0, info.Size()), s.Store, began)
+	held, err := read(io.NewSectionReader(opened, 0, info.Size()), s.Store, began)
 	switch {
 	case errors.As(err, new(*fs.PathError)):
 		return unreachable(err)
@@ -142,16 +143,24 @@ func (s *Saver) saveInBackground(ctx context.Context) (pause time.Duration) {
 		s.failing, s.failureLogs = false, rate.Sometimes{Interval: time.Minute}
 		s.Log.Info("the snapshot is being saved again", "file", s.Path)
 	}
-	saved := time.Now()
-	old.shrink(ctx)
-	pause, fits := pauseAfter(s.took, time.Since(saved), s.Interval)
+	pause, fits := pauseAfter(s.took, s.Interval)
 	if !fits {
 		s.slownessLogs.Do(func() {
 			s.Log.Warn("saving is too slow for --snapshot-interval, so a kill would forget more than that: raise it, or use a faster disk",
 				"took", s.took, "interval", s.Interval)
 		})
 	}
-	return pause
+	return pause - s.free(ctx, old)
+}
+
+// free frees the file that a save has replaced, in steps while there is time, and returns how long that took.
+func (s *Saver) free(ctx context.Context, old oldFile) time.Duration {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, timeToFree(s.took, s.Interval))
+	defer cancel()
+	old.shrink(ctx)
+	old.close()
+	return time.Since(began)
 }
 
 // save writes the store to the file, through a wrapper.
