@@ -154,7 +154,15 @@ func TestShutdownFinishesALargeReply(t *testing.T) {
 
 func TestShutdownFinishesAPausedWrite(t *testing.T) {
 	t.Parallel()
+	t.Run("the proxy waits for the pause to end", func(t *testing.T) { testPausedWrite(t, "+@all") })
+	// With no right to scripts it cannot see the pause, and learns the worker's ID long after it first needs it.
+	t.Run("the proxy cannot see the pause", func(t *testing.T) { testPausedWrite(t, "-@scripting") })
+}
+
+func testPausedWrite(t *testing.T, rights string) {
+	t.Parallel()
 	server := testredis.Start(t)
+	dial(t, server.Addr).expect("ACL SETUSER default "+rights, "OK")
 	link, requests := startRecorder(t, server.Addr)
 	p, admin := startPatient(t, link.Addr()), dial(t, server.Addr)
 	writer, worker := dial(t, p.addr), dial(t, p.addr)

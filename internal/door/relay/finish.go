@@ -52,14 +52,15 @@ func (s *sender) Finish(cause error) {
 // them, so it is not shown that. Blocked commands are ended with CLIENT UNBLOCK,
 // or else waited for. It reports false if the client leaves meanwhile.
 func (s *sender) finishInPresence(dismissed bool) bool {
-	mayUnblock := true
+	tryAgain, triedID := true, ""
 	return s.awaitLastReplies(func(silence time.Duration) (giveUp bool) {
 		blocked := s.due(s.own.forecast.blocker)
-		if blocked && mayUnblock {
+		// The reply to CLIENT ID can come at any time, since it waits behind earlier commands.
+		learnedID := s.report.known.ID != triedID
+		if blocked && (tryAgain || learnedID) {
 			s.link.unblocking.Store(true)
-			// The reply to CLIENT ID may still be on its way.
-			awaitsID := s.own.forecast.askedID && s.report.known.ID == "" && silence < blockingSilence
-			mayUnblock = s.link.conn.Unblock(s.report.known, s.session().Identity) || awaitsID
+			triedID = s.report.known.ID
+			tryAgain = s.link.conn.Unblock(s.report.known, s.session().Identity)
 		}
 		return s.client.HasLeft() || dismissed && silence > blockingSilence
 	})
