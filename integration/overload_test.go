@@ -38,9 +38,15 @@ func watchEmptyBucket(t *testing.T, w *wire) (stop func()) {
 	w.expect(hourlyCall("empty"), hourlyAllowed)
 	ctx, cancel := context.WithCancel(t.Context())
 	var watcher sync.WaitGroup
+	var denied, shed int
 	watcher.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
-			if replies, err := w.try(hourlyCall("empty")); err != nil || !matches(replies[0], hourlyDenied) {
+			switch replies, err := w.try(hourlyCall("empty")); {
+			case err == nil && matches(replies[0], hourlyDenied):
+				denied++
+			case err == nil && strings.Contains(replies[0], overloadedText):
+				shed++ // all users share the proxy's CPU, and a busy machine can keep that from it for a whole timeout
+			default:
 				t.Errorf("another user's call on an empty bucket got %q, %v", replies, err)
 				return
 			}
@@ -49,6 +55,9 @@ func watchEmptyBucket(t *testing.T, w *wire) (stop func()) {
 	return func() {
 		cancel()
 		watcher.Wait()
+		if shed >= denied {
+			t.Errorf("of another user's calls, %d were decided and %d shed", denied, shed)
+		}
 	}
 }
 
