@@ -32,7 +32,7 @@ func requireBreakerNeverOpened(t *testing.T, log *logs) {
 }
 
 // watchEmptyBucket empties a bucket, and then calls on it until the returned
-// function is called. Every such call must be denied.
+// function is called. Most such calls must be denied, and none allowed.
 func watchEmptyBucket(t *testing.T, w *wire) (stop func()) {
 	t.Helper()
 	w.expect(hourlyCall("empty"), hourlyAllowed)
