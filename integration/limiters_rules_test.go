@@ -134,3 +134,28 @@ func TestCheckWithNoRulesIsAnError(t *testing.T) {
 		}
 	})
 }
+
+func TestProxiesWithDifferentPeriodsShareACount(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	for _, algorithm := range []string{"fixed", "sliding", "counters", "log", "calendar"} {
+		var addrs []string
+		for _, period := range []string{"36500d", "30000d"} { // neither ends during a test
+			path := filepath.Join(t.TempDir(), "d.yaml")
+			const format = "{domain: d, descriptors: [{key: k, rate_limit: {algorithm: %s, period: %s, requests_per_unit: 5}}]}"
+			if err := os.WriteFile(path, fmt.Appendf(nil, format, algorithm, period), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			addrs = append(addrs, startProxy(t, proxy.Config{Upstream: server.Addr, Rules: path}).addr)
+		}
+		for way, deliver := range deliveries {
+			for turn := range 8 {
+				want := "[1 5 0 ...]"
+				if turn < 5 {
+					want = fmt.Sprintf("[0 5 %d ...]", 4-turn)
+				}
+				deliver(dial(t, addrs[turn%2]), "CL.CHECK d k="+strings.ReplaceAll(fmt.Sprint(way), " ", "-"), want)
+			}
+		}
+	}
+}

@@ -130,7 +130,9 @@ end
 -- A refund that empties a key only deletes it.
 --
 -- refund is how much to give back, newest first, and cost is then 0.
-local cost, refund, force, strict, maxWait
+-- carry keeps what a limit with other periods has counted, where the key would
+-- otherwise start afresh. The count moves into this limit's period, even on a denial.
+local cost, refund, force, strict, maxWait, carry
 
 -- An algorithm with a bound on its count adds a function here, under itself. That
 -- takes a count, and returns the error for one that is too large.
@@ -147,11 +149,15 @@ end
 
 -- tally answers for a count that ends all at once. The key's value is
 -- the layout, filled with two numbers that name the window, and then the count.
-local function tally(key, count, start, finish, used, layout, first, second)
+-- carried says that the count comes from another window.
+local function tally(key, count, start, finish, used, carried, layout, first, second)
   local left, denied, write = finish - now, cost > count - used
   -- A refund from an earlier window is for a charge that this one never counted.
-  if counts(denied) or refund > 0 and used > 0 and now >= start then
+  local changed = counts(denied) or refund > 0 and used > 0 and now >= start
+  if changed then
     used = max(0, addCost(used) - refund)
+  end
+  if changed or carried then
     write = function()
       command('PSETEX', key, lifeText(left), format(layout, first, second, used))
     end
@@ -216,6 +222,7 @@ end
 -- fixed keeps "f:period:window:used". Window n starts n periods after 1970.
 local function fixed(key, count, period)
   local stored, window, used = checked(redis.pcall('GET', key), 'fixed'), floor(now / period), 0
+  local carried = false
   if stored then
     local oldPeriod, oldWindow, oldUsed = match(stored, '^f:(%d+):(%d+):(%d+)$')
     if not oldPeriod then
@@ -223,9 +230,11 @@ local function fixed(key, count, period)
     elseif oldPeriod + 0 == period and oldWindow + 0 >= window then
       -- A call from before the stored window counts in it.
       window, used = oldWindow + 0, oldUsed + 0
+    elseif carry and (oldWindow + 1.0) * oldPeriod > now then
+      used, carried = oldUsed + 0, true
     end
   end
-  return tally(key, count, window * period, (window + 1) * period, used, 'f:%d:%d:%d', period, window)
+  return tally(key, count, window * period, (window + 1) * period, used, carried, 'f:%d:%d:%d', period, window)
 end
 
 -- scale divides number * part by whole, for a part of at most the whole, and
@@ -263,6 +272,7 @@ end
 -- sliding keeps "s:period:window:current:previous", with windows as in fixed.
 local function sliding(key, count, period)
   local stored, window, current, previous = checked(redis.pcall('GET', key), 'sliding'), floor(now / period), 0, 0
+  local carried = false
   if stored then
     local oldPeriod, oldWindow, oldCurrent, oldPrevious = match(stored, '^s:(%d+):(%d+):(%d+):(%d+)$')
     if not oldPeriod then
@@ -272,6 +282,11 @@ local function sliding(key, count, period)
       window, current, previous = oldWindow + 0, oldCurrent + 0, oldPrevious + 0
     elseif oldPeriod + 0 == period and oldWindow + 1 == window then
       previous = oldCurrent + 0
+    elseif carry and (oldWindow + 1.0) * oldPeriod > now then
+      -- What is over the count goes in the previous window, where it is kept
+      -- for the other limit, and weighs nothing once this window ends.
+      local total = min(oldCurrent + oldPrevious, maxInteger)
+      current, previous, carried = min(total, count), max(0, total - count), true
     end
   end
   local left = (window + 1) * period - now
@@ -280,11 +295,13 @@ local function sliding(key, count, period)
   if refunded then
     current, previous = max(0, current - refund), max(0, previous - max(0, refund - current))
   end
-  local carried = scale(previous, min(left, period), period)
+  local weighed = scale(previous, min(left, period), period)
 
-  local denied, write = cost > count - current - carried
-  if refunded or counts(denied) then
+  local denied, write = cost > count - current - weighed
+  if counts(denied) then
     current = addCost(current)
+  end
+  if counts(denied) or refunded or carried then
     write = function()
       command('PSETEX', key, lifeText(left + period), format('s:%d:%d:%d:%d', period, window, current, previous))
     end
@@ -294,9 +311,9 @@ local function sliding(key, count, period)
     if current > room then
       return left + period - longestOverlap(period, current, room)
     end
-    return carried > room - current and left - longestOverlap(period, previous, room - current) or 0
+    return weighed > room - current and left - longestOverlap(period, previous, room - current) or 0
   end
-  return denied, count - current - carried, denied and cost <= count and timeUntil(count - cost) or 0, timeUntil(0), write
+  return denied, count - current - weighed, denied and cost <= count and timeUntil(count - cost) or 0, timeUntil(0), write
 end
 
 -- readSlices returns the counts of the 60 slices before this one, by age, and
@@ -334,12 +351,35 @@ local function refundSlices(past, slice, units, fields)
   end
 end
 
+-- carrySlices returns the key's counts by their age in slices of another width, and
+-- the fields that hold them. A slice that has ended goes to the one that has its
+-- middle, so that moving it to and fro does not change its age.
+local function carrySlices(key, oldSlice, oldUsed, oldWidth, width)
+  local slice, old, past, fields = floor(now / width), readSlices(key, oldSlice, true), {}, {}
+  old[0] = oldUsed
+  for oldAge, used in pairs(old) do
+    local start = (oldSlice - oldAge) * oldWidth
+    local age = start + oldWidth > now and 0 or slice - floor((start + floor(oldWidth / 2)) / width)
+    if age <= 60 then
+      past[age] = min((past[age] or 0) + used, maxInteger)
+    end
+  end
+  for age = 1, 60 do
+    if past[age] then
+      fields[#fields + 1] = format('%d', slice - age)
+      fields[#fields + 1] = format('%d', past[age])
+    end
+  end
+  return past, fields
+end
+
 -- counters keeps a hash from slice numbers to counts. The newest slice is in
 -- the field "counters" instead, as "period:slice:used:earlier", where earlier
 -- sums the others. So a call that is allowed in that slice reads nothing else.
 local function counters(key, count, period)
   local head, width = checked(redis.pcall('HGET', key, 'counters'), 'counters'), math.ceil(period / 60)
   local slice, current, earlier, past, stale, fields = floor(now / width), 0, 0
+  local carried = false
   if head then
     local oldPeriod, oldSlice, oldUsed, oldEarlier = match(head, '^(%d+):(%d+):(%d+):(%d+)$')
     local valid = (oldPeriod or foreign('counters')) + 0 == period
@@ -350,6 +390,9 @@ local function counters(key, count, period)
       past, stale = readSlices(key, slice, valid)
       if valid and slice - oldSlice <= 60 then
         past[slice - oldSlice], fields = oldUsed + 0, { oldSlice, oldUsed }
+      elseif carry and not valid then
+        past, fields = carrySlices(key, oldSlice + 0, oldUsed + 0, math.ceil(oldPeriod / 60), width)
+        current, past[0], carried = past[0] or 0, nil, true
       end
       earlier = sumSlices(past)
     end
@@ -370,12 +413,17 @@ local function counters(key, count, period)
   end
 
   local denied, write = cost > count - current - earlier
-  if refunded or counts(denied) then
+  if counts(denied) then
     current = addCost(current)
+  end
+  if counts(denied) or refunded or carried then
     write = function()
       command('HSET', key, 'counters', format('%d:%d:%d:%d', period, slice, current, earlier), unpack(fields or {}))
       if stale and stale[1] then
         command('HDEL', key, unpack(stale))
+      end
+      if carried and fields[1] then
+        command('HSET', key, unpack(fields)) -- a stale field may have had the number of a new one
       end
       command('PEXPIRE', key, lifeText(life))
     end
@@ -447,7 +495,8 @@ local function log(key, count, period)
     local oldPeriod, oldHeld, oldNext, entry = match(tail, '^log:(%d+):(%d+):(%d+):(%d+)$')
     length = command('LLEN', key)
     oldest = length
-    if (oldPeriod or foreign('log')) + 0 == period then
+    -- Entries have their own times, so they count under any period with no need to move them.
+    if (oldPeriod or foreign('log')) + 0 == period or carry then
       stamps[length - 1], firsts[length - 1] = parseEntry(entry)
       -- A call from before the newest entry counts at that entry's time.
       newest, nextUnit, stamp, reset = entry, oldNext + 0, max(now, stamps[length - 1]), max(0, stamps[length - 1] + period - now)
@@ -525,7 +574,7 @@ local function calendar(key, count, before, edge, after)
   if not start then
     fail(clocksApart)
   end
-  local stored, used = checked(redis.pcall('GET', key), 'calendar'), 0
+  local stored, used, carried = checked(redis.pcall('GET', key), 'calendar'), 0, false
   if stored then
     local oldLength, oldFinish, oldUsed = match(stored, '^c:(%d+):(%d+):(%d+)$')
     oldFinish = (oldFinish or foreign('calendar')) + 0.0
@@ -534,23 +583,26 @@ local function calendar(key, count, before, edge, after)
     -- overlaps the call's is from another schedule.
     if oldStart >= finish or oldStart == start and oldFinish == finish then
       start, finish, used = oldStart, oldFinish, oldUsed + 0.0
+    elseif carry and oldFinish > now then
+      used, carried = oldUsed + 0.0, true
     end
   end
-  return tally(key, count, start, finish, used, 'c:%d:%d:%d', finish - start, finish)
+  return tally(key, count, start, finish, used, carried, 'c:%d:%d:%d', finish - start, finish)
 end
 
 local algorithms = { closed, gcra, fixed, sliding, counters, log, calendar }
 
 -- A call's limits are considered one by one, and then charged all or none.
 -- writes has the changes that need the whole call to be allowed, and
--- sureWrites those of limits that are forced, or count their own denial.
+-- sureWrites those of limits that are forced, or write on their own denial.
 local limited, writes, sureWrites
 
 local function begin()
   limited, writes, sureWrites = false, {}, nil
 end
 
--- consider returns one limit's verdict: denied, remaining, wait (-1 for never) and reset.
+-- consider returns one limit's verdict: denied, remaining, wait (-1 for never) and reset,
+-- and then whether a denial that does not count still changes the key.
 -- The arguments after capacity are the algorithm's own.
 local function consider(algorithm, shadow, key, capacity, first, second, third)
   local denied, remaining, wait, reset, write = algorithm(key, capacity, first, second, third)
@@ -568,7 +620,7 @@ local function consider(algorithm, shadow, key, capacity, first, second, third)
   elseif write then
     writes[#writes + 1] = write
   end
-  return denied, max(0, remaining), wait, reset
+  return denied, max(0, remaining), wait, reset, denied and write and not counts(true)
 end
 
 local function charge()

@@ -12,7 +12,17 @@ type Limit struct {
 	Refill int64
 	// Schedule is set where periods differ in length. None is then longer than Period.
 	Schedule Schedule
+	// Carry keeps what a limit with other periods has counted under the key, where
+	// it would otherwise start afresh. Two such limits cannot wipe each other's count.
+	//
+	// The count moves into this limit's current period. Even a denied call stores it
+	// there, or a long period that is no longer in use would go on denying.
+	Carry bool
 }
+
+// Carries reports whether a request carries a count over. A refund that is dated
+// in the past does not, since it would move the count to a period that has ended.
+func (l *Limit) Carries(r *Request) bool { return l.Carry && (!r.Replay || r.Refund == 0) }
 
 // A Schedule divides all time into periods.
 type Schedule interface {
@@ -63,7 +73,9 @@ func (l Limit) Decide(s State, r Request) (Verdict, Change, error) {
 	if r.Cost > l.Capacity {
 		v.Wait = Never
 	}
-	return r.allowRefund(v), change, err
+	v = r.allowRefund(v)
+	v.Moves = v.Denied && change.Made && !r.Counts(true)
+	return v, change, err
 }
 
 // allowRefund allows a refund even if it leaves the limit overdrawn.

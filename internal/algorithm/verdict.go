@@ -11,6 +11,8 @@ type Verdict struct {
 	Denied bool
 	// Released says that a permit was held, or an erased key existed, and that it is gone.
 	Released bool
+	// Moves says that a denied call, though it does not count, changes the key: see Limit.Carry.
+	Moves bool
 	// Remaining is the largest cost that would be allowed next.
 	Remaining int64
 	// Wait is the time until a denied call would pass. For one that was allowed

@@ -341,7 +341,7 @@ func TestAssume(t *testing.T) {
 }
 
 func TestAMalformedLineIsAnError(t *testing.T) {
-	for _, line := range []string{"", "0 1 0 ", "0 1 0 0 0 ", "2 1 0 0 ", "0 1 0 0 0 1 0 0 ", "0 x 0 0 "} {
+	for _, line := range []string{"", "0 1 0 ", "0 1 0 0 0 ", "3 1 0 0 ", "0 1 0 0 0 1 0 0 ", "0 x 0 0 "} {
 		var eval batch.Eval
 		c := parse(t, &limitstest.Place{}, "CL.LIMIT a 5 1m USING log")
 		eval.Hold(c)

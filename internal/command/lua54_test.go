@@ -16,6 +16,10 @@ func TestOnLua54(t *testing.T) {
 		TestAnotherAlgorithmsKeyIsRefusedAndKept,
 		TestAnApplicationsKeyIsRefusedAndKept,
 		TestABatchEqualsItsCallsAndABadKeyFailsAlone,
+		TestTwoVersionsOfARuleAdmitNoMoreThanBothTogether,
+		TestAChangedRuleHoldsACallerForOneNewPeriodAtMost,
+		TestGoAndLuaCarryACountOverAlike,
+		TestABatchCarriesACountOverAsItsCallsWould,
 		TestKeysFromEarlierReleasesAreRead,
 		TestTheCallersClockStandsInWhereTimeIsForbidden,
 	)

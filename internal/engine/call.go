@@ -184,7 +184,7 @@ func (c *Call) Records(i int) bool {
 	case c.Charges[i].Force:
 		return true
 	case c.Charges[i].Verdict.Denied:
-		return c.Strict
+		return c.Strict || c.Charges[i].Verdict.Moves
 	}
 	return c.Allowed()
 }

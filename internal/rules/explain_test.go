@@ -97,6 +97,7 @@ func TestExplainAgreesWithApply(t *testing.T) {
 		for _, m := range x.Limits {
 			covered[m.Position] = true
 			if want.Find(m.Key) == nil {
+				m.Limit.Carry = true
 				want.Add(m.Key, m.Limit, 0).Origin = engine.Origin{Rule: m.Rule, Position: m.Position}
 			}
 		}

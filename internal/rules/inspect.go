@@ -19,7 +19,7 @@ func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
 	c.Peek = true
 	for _, match := range explanation.Limits {
 		for _, cost := range []int64{0, 1} {
-			c.Add(match.Key, match.Limit, cost).Origin = engine.Origin{Rule: match.Rule, Position: match.Position}
+			match.Rule.add(c, match.Key, descriptors[match.Position], match.Position, cost).Force = false
 		}
 	}
 	for _, miss := range explanation.Misses {

@@ -196,6 +196,7 @@ func replacedBy(found []*Rule) (replaced map[string]bool) {
 func (r *Rule) add(c *engine.Call, key string, entries []Entry, position int, cost int64) *engine.Charge {
 	charge := c.Add(key, r.limit, 0)
 	charge.SetSignedCost(cost)
+	charge.Limit.Carry = true // another proxy may have another version of the rule
 	charge.Shadow, charge.Force = r.Shadow, r.forced
 	charge.Origin = engine.Origin{Rule: r, Detail: r.detail(entries), Position: position}
 	return charge

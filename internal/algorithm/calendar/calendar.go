@@ -46,12 +46,15 @@ func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v a
 	start, end := l.Schedule.PeriodAt(r.Now)
 	storedStart, storedEnd := stored.Number-stored.Period, stored.Number
 	var used int64
+	var carried bool
 	// A call from before the stored period counts in it. A period that only
 	// overlaps the call's is from another schedule.
 	if storedStart >= end || storedStart == start && storedEnd == end {
 		start, end, used = storedStart, storedEnd, stored.Current
+	} else if l.Carries(&r) && storedEnd > r.Now {
+		used, carried = stored.Current, true
 	}
-	v, used, life = r.Tally(l.Capacity, used, start, end)
+	v, used, life = r.Tally(l.Capacity, used, start, end, carried)
 	return v, algorithm.Window{Period: end - start, Number: end, Current: used}, life
 }
 

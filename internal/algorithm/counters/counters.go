@@ -44,6 +44,25 @@ func (s state) at(slice int64) state {
 	return s
 }
 
+// widthOf is the length of a slice.
+func widthOf(period int64) int64 { return (period + slicesPerPeriod - 1) / slicesPerPeriod }
+
+// carriedTo returns the state in the slices of another period. A slice that has ended
+// goes to the one that has its middle, so that moving it to and fro does not change its age.
+func (s state) carriedTo(period, now int64) state {
+	oldWidth, width := widthOf(s.period), widthOf(period)
+	next := state{period: period}
+	for _, old := range append(slices.Clip(s.past), s.current) {
+		time := now
+		if (old.slice+1)*oldWidth <= now {
+			time = old.slice*oldWidth + oldWidth/2
+		}
+		next = next.at(time / width)
+		next.current.used = min(next.current.used+old.used, algorithm.MaxInteger)
+	}
+	return next.at(now / width)
+}
+
 // without returns the state less its newest units, and whether it had any.
 func (s state) without(units int64) (state, bool) {
 	left := units
@@ -66,10 +85,13 @@ func decide(held algorithm.State, l algorithm.Limit, r algorithm.Request) (v alg
 	if err != nil {
 		return v, change, err
 	}
-	width := (l.Period + slicesPerPeriod - 1) / slicesPerPeriod
+	width := widthOf(l.Period)
 	s := state{period: l.Period, current: sliceCount{slice: r.Now / width}}
+	var carried bool
 	if stored.period == l.Period {
 		s = stored.at(r.Now / width)
+	} else if l.Carries(&r) && stored.period > 0 {
+		s, carried = stored.carriedTo(l.Period, r.Now), true
 	}
 	// A refund from a slice that no longer counts gives nothing back.
 	var refunded bool
@@ -83,8 +105,10 @@ func decide(held algorithm.State, l algorithm.Limit, r algorithm.Request) (v alg
 	leaves := func(c sliceCount) int64 { return (c.slice+slicesPerPeriod+1)*width - r.Now }
 
 	v.Denied = earlier+s.current.used+r.Cost > l.Capacity
-	if refunded || r.Counts(v.Denied) {
+	if r.Counts(v.Denied) {
 		s.current.used = r.AddCost(s.current.used)
+	}
+	if r.Counts(v.Denied) || refunded || carried {
 		change = algorithm.Keep(s, leaves(s.current))
 	}
 	// timeUntil is how long it takes for the sum to fall to room.

@@ -33,12 +33,35 @@ local function refundSlices(past, slice, units, fields)
   end
 end
 
+-- carrySlices returns the key's counts by their age in slices of another width, and
+-- the fields that hold them. A slice that has ended goes to the one that has its
+-- middle, so that moving it to and fro does not change its age.
+local function carrySlices(key, oldSlice, oldUsed, oldWidth, width)
+  local slice, old, past, fields = floor(now / width), readSlices(key, oldSlice, true), {}, {}
+  old[0] = oldUsed
+  for oldAge, used in pairs(old) do
+    local start = (oldSlice - oldAge) * oldWidth
+    local age = start + oldWidth > now and 0 or slice - floor((start + floor(oldWidth / 2)) / width)
+    if age <= 60 then
+      past[age] = min((past[age] or 0) + used, maxInteger)
+    end
+  end
+  for age = 1, 60 do
+    if past[age] then
+      fields[#fields + 1] = format('%d', slice - age)
+      fields[#fields + 1] = format('%d', past[age])
+    end
+  end
+  return past, fields
+end
+
 -- counters keeps a hash from slice numbers to counts. The newest slice is in
 -- the field "counters" instead, as "period:slice:used:earlier", where earlier
 -- sums the others. So a call that is allowed in that slice reads nothing else.
 local function counters(key, count, period)
   local head, width = checked(redis.pcall('HGET', key, 'counters'), 'counters'), math.ceil(period / 60)
   local slice, current, earlier, past, stale, fields = floor(now / width), 0, 0
+  local carried = false
   if head then
     local oldPeriod, oldSlice, oldUsed, oldEarlier = match(head, '^(%d+):(%d+):(%d+):(%d+)$')
     local valid = (oldPeriod or foreign('counters')) + 0 == period
@@ -49,6 +72,9 @@ local function counters(key, count, period)
       past, stale = readSlices(key, slice, valid)
       if valid and slice - oldSlice <= 60 then
         past[slice - oldSlice], fields = oldUsed + 0, { oldSlice, oldUsed }
+      elseif carry and not valid then
+        past, fields = carrySlices(key, oldSlice + 0, oldUsed + 0, math.ceil(oldPeriod / 60), width)
+        current, past[0], carried = past[0] or 0, nil, true
       end
       earlier = sumSlices(past)
     end
@@ -69,12 +95,17 @@ local function counters(key, count, period)
   end
 
   local denied, write = cost > count - current - earlier
-  if refunded or counts(denied) then
+  if counts(denied) then
     current = addCost(current)
+  end
+  if counts(denied) or refunded or carried then
     write = function()
       command('HSET', key, 'counters', format('%d:%d:%d:%d', period, slice, current, earlier), unpack(fields or {}))
       if stale and stale[1] then
         command('HDEL', key, unpack(stale))
+      end
+      if carried and fields[1] then
+        command('HSET', key, unpack(fields)) -- a stale field may have had the number of a new one
       end
       command('PEXPIRE', key, lifeText(life))
     end

@@ -37,11 +37,14 @@ func (state) Size() int { return 32 }
 
 func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v algorithm.Verdict, s algorithm.Window, life int64) {
 	s = algorithm.Window{Period: l.Period, Number: r.Now / l.Period}
-	// A call from before the stored window counts in it.
-	if stored.Period == s.Period && stored.Number >= s.Number {
+	var carried bool
+	switch {
+	case stored.Period == s.Period && stored.Number >= s.Number: // a call from before the stored window counts in it
 		s = stored
+	case l.Carries(&r) && (stored.Number+1)*stored.Period > r.Now:
+		s.Current, carried = stored.Current, true
 	}
-	v, s.Current, life = r.Tally(l.Capacity, s.Current, s.Number*s.Period, (s.Number+1)*s.Period)
+	v, s.Current, life = r.Tally(l.Capacity, s.Current, s.Number*s.Period, (s.Number+1)*s.Period, carried)
 	return v, s, life
 }
 

@@ -94,8 +94,10 @@ func decide(held algorithm.State, l algorithm.Limit, r algorithm.Request) (v alg
 	}
 	s, stamp := state{period: l.Period}, r.Now
 	leaves := func(time int64) algorithm.Span { return algorithm.Millis(max(0, time+l.Period-r.Now)) }
-	if stored.period == l.Period {
+	// Entries have their own times, so they count under any period with no need to move them.
+	if stored.period == l.Period || l.Carries(&r) && len(stored.entries) > 0 {
 		s = stored
+		s.period = l.Period
 		// A call from before the newest entry counts at that entry's time.
 		newest := s.entries[len(s.entries)-1].time
 		stamp = max(stamp, newest)

@@ -48,7 +48,8 @@ local function log(key, count, period)
     local oldPeriod, oldHeld, oldNext, entry = match(tail, '^log:(%d+):(%d+):(%d+):(%d+)$')
     length = command('LLEN', key)
     oldest = length
-    if (oldPeriod or foreign('log')) + 0 == period then
+    -- Entries have their own times, so they count under any period with no need to move them.
+    if (oldPeriod or foreign('log')) + 0 == period or carry then
       stamps[length - 1], firsts[length - 1] = parseEntry(entry)
       -- A call from before the newest entry counts at that entry's time.
       newest, nextUnit, stamp, reset = entry, oldNext + 0, max(now, stamps[length - 1]), max(0, stamps[length - 1] + period - now)

@@ -38,23 +38,30 @@ func (state) Size() int { return 32 }
 
 func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v algorithm.Verdict, s algorithm.Window, life int64) {
 	s = algorithm.Window{Period: l.Period, Number: r.Now / l.Period}
+	left := (s.Number+1)*s.Period - r.Now
 	switch {
 	case stored.Period != s.Period:
+		if l.Carries(&r) && (stored.Number+1)*stored.Period > r.Now {
+			// What is over the capacity goes in the previous window, where it
+			// is kept for the other limit, and weighs nothing once this window ends.
+			total := min(stored.Current+stored.Previous, algorithm.MaxInteger)
+			s.Current, s.Previous = min(total, l.Capacity), max(0, total-l.Capacity)
+			life = left + s.Period
+		}
 	case stored.Number >= s.Number: // a call from before the stored window counts at its start
-		s = stored
+		s, left = stored, (stored.Number+1)*s.Period-r.Now
 	case stored.Number == s.Number-1:
 		s.Previous = stored.Current
 	}
-	left := (s.Number+1)*s.Period - r.Now
 	// A refund from a window that has ended gives nothing back.
 	if r.Refund > 0 && left <= s.Period && s.Current+s.Previous > 0 {
 		fromCurrent := min(r.Refund, s.Current)
 		s.Current, s.Previous = s.Current-fromCurrent, max(0, s.Previous-(r.Refund-fromCurrent))
 		life = left + s.Period
 	}
-	carried, _ := scale(s.Previous, min(left, s.Period), s.Period)
+	weighed, _ := scale(s.Previous, min(left, s.Period), s.Period)
 
-	v.Denied = s.Current+carried+r.Cost > l.Capacity
+	v.Denied = s.Current+weighed+r.Cost > l.Capacity
 	if r.Counts(v.Denied) {
 		s.Current = r.AddCost(s.Current)
 		life = left + s.Period
@@ -64,7 +71,7 @@ func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v a
 		switch {
 		case s.Current > room:
 			return algorithm.Millis(left + s.Period - longestOverlap(s.Period, s.Current, room))
-		case s.Current+carried > room:
+		case s.Current+weighed > room:
 			return algorithm.Millis(left - longestOverlap(s.Period, s.Previous, room-s.Current))
 		}
 		return algorithm.Span{}
@@ -72,7 +79,7 @@ func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v a
 	if v.Denied && r.Cost <= l.Capacity {
 		v.Wait = timeUntil(l.Capacity - r.Cost)
 	}
-	v.Remaining, v.Reset = l.Capacity-s.Current-carried, timeUntil(0)
+	v.Remaining, v.Reset = l.Capacity-s.Current-weighed, timeUntil(0)
 	return v, s, life
 }
 

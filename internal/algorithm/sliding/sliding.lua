@@ -33,6 +33,7 @@ end
 -- sliding keeps "s:period:window:current:previous", with windows as in fixed.
 local function sliding(key, count, period)
   local stored, window, current, previous = checked(redis.pcall('GET', key), 'sliding'), floor(now / period), 0, 0
+  local carried = false
   if stored then
     local oldPeriod, oldWindow, oldCurrent, oldPrevious = match(stored, '^s:(%d+):(%d+):(%d+):(%d+)$')
     if not oldPeriod then
@@ -42,6 +43,11 @@ local function sliding(key, count, period)
       window, current, previous = oldWindow + 0, oldCurrent + 0, oldPrevious + 0
     elseif oldPeriod + 0 == period and oldWindow + 1 == window then
       previous = oldCurrent + 0
+    elseif carry and (oldWindow + 1.0) * oldPeriod > now then
+      -- What is over the count goes in the previous window, where it is kept
+      -- for the other limit, and weighs nothing once this window ends.
+      local total = min(oldCurrent + oldPrevious, maxInteger)
+      current, previous, carried = min(total, count), max(0, total - count), true
     end
   end
   local left = (window + 1) * period - now
@@ -50,11 +56,13 @@ local function sliding(key, count, period)
   if refunded then
     current, previous = max(0, current - refund), max(0, previous - max(0, refund - current))
   end
-  local carried = scale(previous, min(left, period), period)
+  local weighed = scale(previous, min(left, period), period)
 
-  local denied, write = cost > count - current - carried
-  if refunded or counts(denied) then
+  local denied, write = cost > count - current - weighed
+  if counts(denied) then
     current = addCost(current)
+  end
+  if counts(denied) or refunded or carried then
     write = function()
       command('PSETEX', key, lifeText(left + period), format('s:%d:%d:%d:%d', period, window, current, previous))
     end
@@ -64,7 +72,7 @@ local function sliding(key, count, period)
     if current > room then
       return left + period - longestOverlap(period, current, room)
     end
-    return carried > room - current and left - longestOverlap(period, previous, room - current) or 0
+    return weighed > room - current and left - longestOverlap(period, previous, room - current) or 0
   end
-  return denied, count - current - carried, denied and cost <= count and timeUntil(count - cost) or 0, timeUntil(0), write
+  return denied, count - current - weighed, denied and cost <= count and timeUntil(count - cost) or 0, timeUntil(0), write
 end

@@ -175,7 +175,7 @@ func appendLimits(dst []byte, c *engine.Call) []byte {
 		l := &charge.Limit
 		first, second, third := settings(c, l)
 		dst = appendDoubles(dst, charge.SignedCost(), l.Capacity, first, second, third)
-		dst = append(dst, byte(script.Position(l.Algorithm)), flag(charge.Shadow), flag(charge.Quota), flag(charge.Force))
+		dst = append(dst, byte(script.Position(l.Algorithm)), flag(charge.Shadow), flag(charge.Quota), flag(charge.Force), flag(l.Carry))
 	}
 	return dst
 }
@@ -184,10 +184,10 @@ func settleLimits(c *engine.Call, line string) bool {
 	for i := range c.Charges {
 		var denied, remaining, wait, reset int64
 		var ok bool
-		if line, ok = scan(line, &denied, &remaining, &wait, &reset); !ok || denied>>1 != 0 {
+		if line, ok = scan(line, &denied, &remaining, &wait, &reset); !ok || denied < 0 || denied > 2 {
 			return false
 		}
-		v := algorithm.Verdict{Denied: denied == 1, Remaining: remaining, Wait: algorithm.Millis(wait), Reset: algorithm.Millis(reset)}
+		v := algorithm.Verdict{Denied: denied > 0, Moves: denied == 2, Remaining: remaining, Wait: algorithm.Millis(wait), Reset: algorithm.Millis(reset)}
 		if wait < 0 {
 			v.Wait = algorithm.Never
 		}

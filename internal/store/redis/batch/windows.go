@@ -50,14 +50,14 @@ func windowForm(c *engine.Call) *form {
 
 func addWindow(steps []step, c *engine.Call) []step {
 	charge := &c.Charges[0]
-	kind := flag(charge.Limit.Algorithm == sliding.Algorithm) + 2*flag(charge.Force) // see windows.lua
+	kind := flag(charge.Limit.Algorithm == sliding.Algorithm) + 2*flag(charge.Force) + 4*flag(charge.Limit.Carry) // see windows.lua
 	return addStep(steps, [4]int64{charge.Cost, charge.Limit.Capacity, charge.Limit.Period, int64(kind)})
 }
 
 func addCalendar(steps []step, c *engine.Call) []step {
 	charge := &c.Charges[0]
 	before, edge, after := calendar.Around(charge.Limit.Schedule, time.Now().UnixMilli())
-	lengths := (edge-before)/1000<<lengthBits + (after-edge)/1000
+	lengths := int64(flag(charge.Limit.Carry))<<(2*lengthBits) + (edge-before)/1000<<lengthBits + (after-edge)/1000
 	return addStep(steps, [4]int64{charge.Cost, charge.Limit.Capacity, edge, lengths})
 }
 
@@ -78,11 +78,11 @@ func settleWindows(e *Eval, ch chain, line keyLine, now int64) {
 			continue
 		}
 		charge := &c.Charges[0]
-		var next algorithm.Window
-		charge.Verdict, next, _ = charge.Limit.Algorithm.Count(window, charge.Limit, c.Request(0, now))
+		verdict, next, life := charge.Limit.Algorithm.Count(window, charge.Limit, c.Request(0, now))
+		charge.Verdict = verdict
 		charge.Verdict.Remaining = max(0, charge.Verdict.Remaining)
 		switch {
-		case charge.Verdict.Denied && !charge.Force:
+		case life == 0:
 		case writeErr != nil:
 			c.Err = writeErr
 		default:

@@ -10,14 +10,15 @@
 
 -- A call's limits are considered one by one, and then charged all or none.
 -- writes has the changes that need the whole call to be allowed, and
--- sureWrites those of limits that are forced, or count their own denial.
+-- sureWrites those of limits that are forced, or write on their own denial.
 local limited, writes, sureWrites
 
 local function begin()
   limited, writes, sureWrites = false, {}, nil
 end
 
--- consider returns one limit's verdict: denied, remaining, wait (-1 for never) and reset.
+-- consider returns one limit's verdict: denied, remaining, wait (-1 for never) and reset,
+-- and then whether a denial that does not count still changes the key.
 -- The arguments after capacity are the algorithm's own.
 local function consider(algorithm, shadow, key, capacity, first, second, third)
   local denied, remaining, wait, reset, write = algorithm(key, capacity, first, second, third)
@@ -35,7 +36,7 @@ local function consider(algorithm, shadow, key, capacity, first, second, third)
   elseif write then
     writes[#writes + 1] = write
   end
-  return denied, max(0, remaining), wait, reset
+  return denied, max(0, remaining), wait, reset, denied and write and not counts(true)
 end
 
 local function charge()

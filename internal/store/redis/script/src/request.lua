@@ -7,7 +7,9 @@
 -- A refund that empties a key only deletes it.
 --
 -- refund is how much to give back, newest first, and cost is then 0.
-local cost, refund, force, strict, maxWait
+-- carry keeps what a limit with other periods has counted, where the key would
+-- otherwise start afresh. The count moves into this limit's period, even on a denial.
+local cost, refund, force, strict, maxWait, carry
 
 -- An algorithm with a bound on its count adds a function here, under itself. That
 -- takes a count, and returns the error for one that is too large.
@@ -24,11 +26,15 @@ end
 
 -- tally answers for a count that ends all at once. The key's value is
 -- the layout, filled with two numbers that name the window, and then the count.
-local function tally(key, count, start, finish, used, layout, first, second)
+-- carried says that the count comes from another window.
+local function tally(key, count, start, finish, used, carried, layout, first, second)
   local left, denied, write = finish - now, cost > count - used
   -- A refund from an earlier window is for a charge that this one never counted.
-  if counts(denied) or refund > 0 and used > 0 and now >= start then
+  local changed = counts(denied) or refund > 0 and used > 0 and now >= start
+  if changed then
     used = max(0, addCost(used) - refund)
+  end
+  if changed or carried then
     write = function()
       command('PSETEX', key, lifeText(left), format(layout, first, second, used))
     end

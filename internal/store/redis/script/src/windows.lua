@@ -7,7 +7,8 @@
 --                    current key has another
 --          times     how often to try it
 --          cost, capacity, period
---          kind      0 for fixed, 1 for sliding, and 2 for fixed with FORCE
+--          kind      0 for fixed, 1 for sliding, and 2 for fixed with FORCE;
+--                    plus 4 to carry a count over, as in request.lua
 -- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its
 --        value before the call (0 for none), followed by the error if the write
 --        failed; or "-" and the error, if any, for an unusable key.
@@ -30,16 +31,17 @@ end
 
 local function nextStep()
   last, times, cost, capacity, period, kind, position = struct.unpack('<dddddd', steps, position)
-  slides, forced = kind % 2, kind == 2
+  slides, forced = kind % 2, kind % 4 == 2
   pattern = slides == 1 and '^s:(%d+):(%d+):(%d+):(%d+)$' or '^f:(%d+):(%d+):(%d+)$'
   thisWindow = floor(nowMs / period)
   periodText, windowText, thisLife = format('%d', period), format('%d', thisWindow), lifeIn(thisWindow)
 end
 
 -- advance applies the step to a key's value. It returns the next value and its
--- life, false if every call is denied, or nil for another algorithm's value.
+-- life, false if it stays as it is, or nil for another algorithm's value.
 local function advance(value)
   local window, text, current, previous = thisWindow, windowText, 0, '0'
+  local carried = false
   if value then
     local oldPeriod, oldText, oldCurrent, oldPrevious = match(value, pattern)
     if not oldPeriod then
@@ -52,6 +54,12 @@ local function advance(value)
       elseif oldWindow + 1 == window then
         previous = oldCurrent
       end
+    elseif kind >= 4 and (oldText + 1.0) * oldPeriod > nowMs then
+      current, carried = oldCurrent + 0.0, true
+      if slides == 1 then
+        local total = math.min(current + oldPrevious, maxInteger)
+        current, previous = math.min(total, capacity), format('%d', math.max(0, total - capacity))
+      end
     end
   end
 
@@ -63,10 +71,10 @@ local function advance(value)
   end
   if forced then
     current = math.min(current + times * cost, maxInteger)
-  elseif room < cost then
-    return false
-  else
+  elseif room >= cost then
     current = current + (times * cost <= room and times * cost or room - room % cost)
+  elseif not carried then
+    return false
   end
   local life = window == thisWindow and thisLife or lifeIn(window)
   if slides == 1 then
