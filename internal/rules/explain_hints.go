@@ -205,7 +205,7 @@ func (root *domainRoot) requestHint(entries []Entry) string {
 		return entries[at].Value
 	}
 	var met []string
-	for _, d := range root.describe(given, nil, nil) {
+	for _, d := range root.describe(given, usualReading, nil, nil) {
 		var words []string
 		for _, e := range d.Entries {
 			words = append(words, quoteEntry(e))

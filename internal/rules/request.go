@@ -1,10 +1,7 @@
 package rules
 
 import (
-	"net"
 	"net/http"
-	"path"
-	"strconv"
 	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/clientip"
@@ -23,13 +20,28 @@ type Request struct {
 	Other func(key string) string
 }
 
-// ApplyRequest adds a charge to the call for each limit that an HTTP request
-// meets, at any depth.
+// ApplyRequest adds a charge to the call for each limit that an HTTP request meets,
+// at any depth. Where applications would read the request differently, it meets the
+// limits of every reading, and each is charged once.
 func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64) {
+	root, reader := s.root(domain), newRequestReader(r)
+	s.applyReading(c, root, &reader, cost)
+	for reader.nextReading() {
+		// Each reading is matched apart, so that a rule of one cannot replace a rule of another.
+		var other engine.Call
+		s.applyReading(&other, root, &reader, cost)
+		for _, charge := range other.Charges {
+			if c.Find(charge.Key) == nil {
+				c.Charges, c.Unmatched = append(c.Charges, charge), ""
+			}
+		}
+	}
+}
+
+func (s *Set) applyReading(c *engine.Call, root *domainRoot, reader *requestReader, cost int64) {
 	var descriptors []Descriptor
-	root := s.root(domain)
 	if root != nil {
-		descriptors = root.describe(r.value, nil, nil)
+		descriptors = root.describe(reader.value, reader.reading, nil, nil)
 	}
 	for i := range descriptors {
 		descriptors[i].Cost = cost
@@ -39,35 +51,23 @@ func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64
 
 // describe appends a descriptor for each rule under n that a request meets. given
 // has the request's value for a key, and above has the entries that led to n.
-func (n *node) describe(given func(*choice) string, above []Entry, descriptors []Descriptor) []Descriptor {
-	follow := func(c *choice, value string, child *node) {
+func (n *node) describe(given func(*choice) string, how requestReading, above []Entry, descriptors []Descriptor) []Descriptor {
+	for _, c := range n.choices {
+		value, child := c.read(given(c), how)
+		if value == "" || child == nil {
+			continue
+		}
 		entries := append(above[:len(above):len(above)], Entry{c.key, value})
 		if child.isRule() {
 			descriptors = append(descriptors, Descriptor{Entries: entries})
 		}
-		descriptors = child.describe(given, entries, descriptors)
-	}
-	for _, c := range n.choices {
-		text := given(c)
-		value, child := c.read(text)
-		if value != "" && child != nil {
-			follow(c, value, child)
-		}
-		// To some applications an escaped slash divides a path, and to others it does not.
-		if c.part.Kind == Path && strings.Contains(text, "%") {
-			if value, other := c.read(escapedSlash.Replace(text)); other != nil && other != child {
-				follow(c, value, other)
-			}
-		}
+		descriptors = child.describe(given, how, entries, descriptors)
 	}
 	return descriptors
 }
 
-// escapedSlash escapes one again, so that decoding leaves it as it was.
-var escapedSlash = strings.NewReplacer("%2f", "%252F", "%2F", "%252F")
-
 // read gives a value the one spelling that its source has, and picks its descriptor.
-func (c *choice) read(text string) (value string, picked *node) {
+func (c *choice) read(text string, how requestReading) (value string, picked *node) {
 	value = text
 	switch c.part.Kind {
 	case Client:
@@ -79,7 +79,7 @@ func (c *choice) read(text string) (value string, picked *node) {
 	case Host:
 		value = cleanHost(text)
 	case Path:
-		value = cleanPath(text)
+		value = cleanPath(text, how)
 		if value != "" {
 			return c.pickPath(value, c.pick(value))
 		}
@@ -98,7 +98,7 @@ func (root *domainRoot) respell(given []Entry) []Entry {
 		if c == nil {
 			break
 		}
-		if value, _ := c.read(entries[i].Value); value != "" {
+		if value, _ := c.read(entries[i].Value, usualReading); value != "" {
 			entries[i].Value = value
 		}
 		n = c.pick(entries[i].Value)
@@ -136,97 +136,4 @@ func (c *choice) pickPath(clean string, picked *node) (string, *node) {
 // comesFirst reports whether a wildcard outranks what another spelling picked.
 func (c *choice) comesFirst(wildcard, picked *node) bool {
 	return picked == nil || picked == c.bare || wildcard.position < picked.position
-}
-
-func (r *Request) value(c *choice) string {
-	switch c.part.Kind {
-	case Client:
-		return r.Client
-	case Method:
-		return r.Method
-	case Host:
-		return r.Host
-	case Path:
-		return r.Target
-	case Header:
-		return r.Header.Get(c.part.Name)
-	case Query:
-		return queryValue(r.Target, c.part.Name)
-	case Cookie:
-		return cookieValue(r.Header, c.part.Name)
-	}
-	if r.Other == nil {
-		return ""
-	}
-	return r.Other(c.key)
-}
-
-func cleanHost(host string) string {
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		host = name
-	}
-	return strings.ToLower(strings.TrimRight(strings.Trim(host, "[]"), "."))
-}
-
-// cleanPath gives all spellings of a target's path one form.
-func cleanPath(target string) string {
-	if end := strings.IndexAny(target, "?#"); end >= 0 {
-		target = target[:end]
-	}
-	if !strings.HasPrefix(target, "/") {
-		// Only an absolute URL has a path besides. * and host:port have none.
-		_, rest, absolute := strings.Cut(target, "://")
-		if !absolute {
-			return ""
-		}
-		_, target, _ = strings.Cut(rest, "/")
-		target = "/" + target
-	}
-	return path.Clean(unescape(target))
-}
-
-// unescape leaves a bad escape as it is. Package url would refuse the whole
-// text, and a client could then hide it from the rules by adding one.
-func unescape(text string) string {
-	if !strings.Contains(text, "%") {
-		return text
-	}
-	decoded := make([]byte, 0, len(text))
-	for i := 0; i < len(text); i++ {
-		b := text[i]
-		if b == '%' && i+2 < len(text) {
-			if code, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil {
-				b, i = byte(code), i+2
-			}
-		}
-		decoded = append(decoded, b)
-	}
-	return string(decoded)
-}
-
-// queryValue returns the first value that is not empty. It is as lenient as the
-// application behind might be, which url.ParseQuery is not.
-func queryValue(target, name string) string {
-	target, _, _ = strings.Cut(target, "#")
-	_, query, _ := strings.Cut(target, "?")
-	for pair := range strings.SplitSeq(strings.ReplaceAll(query, "+", " "), "&") {
-		if key, value, _ := strings.Cut(pair, "="); value != "" && unescape(key) == name {
-			return unescape(value)
-		}
-	}
-	return ""
-}
-
-// cookieValue is lenient too: net/http drops a cookie that has an unusual byte.
-func cookieValue(header http.Header, name string) string {
-	for _, line := range header["Cookie"] {
-		for pair := range strings.SplitSeq(line, ";") {
-			key, value, _ := strings.Cut(pair, "=")
-			value = strings.Trim(value, ` "`+"\t")
-			if value != "" && strings.TrimSpace(key) == name {
-				return unescape(value)
-			}
-		}
-	}
-	return ""
 }

@@ -41,7 +41,11 @@ func TestAnHTTPRequestMeetsEveryLimitOnItsWay(t *testing.T) {
 		"an exempt network":    {Request{Client: "10.1.2.3"}, ""},
 		"an IPv6 client":       {Request{Client: "2001:db8::/64"}, "ip=2001%3Adb8%3A%3A/64"},
 		"a parent and a leaf":  {Request{Method: "post", Header: http.Header{"X-Account": {"a b"}}}, "verb=POST verb=POST:account=a%20b"},
-		"a query":              {Request{Method: "POST", Target: "/?a=%zz;&user=&%75ser=x+y%21#z"}, "verb=POST verb=POST:user=x%20y!"},
+		"a query":              {Request{Method: "POST", Target: "/?a=%zz;&user=&%75ser=x+y%21"}, "verb=POST verb=POST:user=x%20y!"},
+		"a # in a query":       {Request{Method: "POST", Target: "/?user=x#z"}, "verb=POST verb=POST:user=x verb=POST:user=x#z"},
+		"a repeated parameter": {Request{Method: "POST", Target: "/?user=x&user=y&user=z"}, "verb=POST verb=POST:user=x verb=POST:user=z"},
+		"a repeated header":    {Request{Method: "POST", Header: http.Header{"X-Account": {"", "a"}}}, "verb=POST verb=POST:account=a"},
+		"a repeated cookie":    {Request{Header: http.Header{"Cookie": {"sid=1; sid=2", "sid=3"}}}, "sid=1 sid=3"},
 		"a host":               {Request{Host: "Example.COM.:8443"}, "site=example.com"},
 		"a cookie":             {Request{Header: http.Header{"Cookie": {"a=1", `b=é; sid="7"`}}}, "sid=7"},
 		"a key with no source": {Request{Other: func(key string) string { return key + "!" }}, "plan=plan!"},
@@ -64,18 +68,35 @@ func TestRespellingAPathChangesNothing(t *testing.T) {
 		"key: path, value: /*, share_threshold: true, "+daily(4),
 	))
 	for want, targets := range map[string]string{
-		"path=/login":         "/login /login/ //login /a/../login /./login /../login /%6cogin /%6C%6Fgin /login?a=/../b /login#x /%zz/%2e%2e/login http://h/login HTTP://h:1//login?x",
-		"path=/login path~/*": "/a%2f..%2flogin",
-		"path~/* path~/api/*": "/api/items/..%2F..%2Fx",
-		"path=/admin/":        "/admin /admin/ /admin// /admin/.",
-		"path~/api/*":         "/api /api/ /api/x //api//x/",
-		"path~/*":             "/ /login% /login%2 /%256cogin /apis http://h",
-		"":                    "* host:443",
+		"path=/login": "/login /login/ //login /%6cogin /%6C%6Fgin /login?a=/../b http://h/login HTTP://h:1//login?x http:/login http:///login a:http://h/login",
+		// Applications differ on these, so each meets the rules of two readings.
+		"path=/login path~/*":  "/a%2f..%2flogin /a/../login /./login /../login /login#x /%zz/%2e%2e/login",
+		"path=/admin/ path~/*": "/admin/.",
+		"path~/* path=/login":  "/#/../login",
+		"path~/* path~/api/*":  "/api/items/..%2F..%2Fx /api/.. /api/%2e%2e/x",
+		"path=/admin/":         "/admin /admin/ /admin//",
+		"path~/api/*":          "/api /api/ /api/x //api//x/",
+		"path~/*":              "/ /login% /login%2 /%256cogin /apis http://h http: http:?a ?a",
+		"":                     "* host:443",
 	} {
 		for target := range strings.FieldsSeq(targets) {
 			if got := keysOf(set, Request{Target: target}); got != want {
 				t.Errorf("%s: got %q, want %q", target, got, want)
 			}
+		}
+	}
+}
+
+func TestAnotherReadingOnlyAddsLimits(t *testing.T) {
+	set := mustCompile(t, "sources: {path: path, ip: client}\n"+domain(
+		"key: ip, rate_limit: {name: usual, unit: day, requests_per_unit: 1}",
+		"key: path, value: /cheap, rate_limit: {unit: day, requests_per_unit: 9, replaces: [{name: usual}]}",
+	))
+	for _, target := range []string{"/cheap#/../dear", "/dear#/../cheap", "/dear/..%2fcheap"} {
+		var c engine.Call
+		set.ApplyRequest(&c, "d", &Request{Client: "192.0.2.1", Target: target}, 3)
+		if usual := c.Find("cl:fixed:d:ip=192.0.2.1"); usual == nil || usual.Cost != 3 || len(c.Charges) != 2 {
+			t.Errorf("%s is charged %+v", target, c.Charges)
 		}
 	}
 }

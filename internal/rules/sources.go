@@ -175,7 +175,7 @@ func (l *loader) checkValue(n *node, part Part) {
 	case part.Kind == Host && n.value != cleanHost(n.value):
 		warn("hosts are read in lower case, with no port", "write "+quote(cleanHost(n.value)))
 	case part.Kind == Path && !isCleanPath(n.value):
-		warn("paths are decoded and cleaned, and have no query", "write "+quote(cleanPath("/"+n.value)))
+		warn("paths are decoded and cleaned, and have no query", "write "+quote(cleanPath("/"+n.value, usualReading)))
 	case part.Kind == Client && isPartOfClient(n):
 		warn("an IPv6 client is a whole /64", "use a cidr of /64 or shorter")
 	}
@@ -185,7 +185,7 @@ func isCleanPath(value string) bool {
 	if strings.HasPrefix(value, "*") {
 		value = "/" + value
 	}
-	clean := cleanPath(value)
+	clean := cleanPath(value, usualReading)
 	return value == clean || value == clean+"/"
 }
 
