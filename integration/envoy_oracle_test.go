@@ -27,6 +27,8 @@ import (
 type dealer struct {
 	*rand.Rand
 	names int
+	// allDeny leaves out shadow limits and quotas.
+	allDeny bool
 }
 
 func (d *dealer) pick(choices ...string) string { return choices[d.IntN(len(choices))] }
@@ -73,7 +75,11 @@ func (d *dealer) limit() string {
 	limit += d.maybe(2, fmt.Sprintf(", name: n%d", d.names)) + d.maybe(3, fmt.Sprintf(", replaces: [{name: n%d}]", d.IntN(d.names)))
 	// Nested mappings have the same keys, or the service would keep one rule's in another's for good.
 	metadata := fmt.Sprintf(", metadata: {%s: {p: %d}, list: [1, two]}", d.pick("m", "n"), d.names)
-	return ", rate_limit: {" + limit + "}" + d.maybe(6, ", shadow_mode: true") + d.maybe(3, ", quota_mode: true") + d.maybe(3, metadata)
+	modes := d.maybe(6, ", shadow_mode: true") + d.maybe(3, ", quota_mode: true")
+	if d.allDeny {
+		modes = ""
+	}
+	return ", rate_limit: {" + limit + "}" + modes + d.maybe(3, metadata)
 }
 
 func (d *dealer) descriptor(singleHits bool) string {
@@ -160,13 +166,14 @@ func TestEnvoyCommandAgreesWithTheRealService(t *testing.T) {
 	server := testredis.Start(t)
 	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			d := &dealer{Rand: rand.New(rand.NewPCG(seed, 16))}
+			stops := seed%6 == 2
+			d := &dealer{Rand: rand.New(rand.NewPCG(seed, 16)), allDeny: stops}
 			rules := "domain: d\ndescriptors: " + d.descriptors(0) + "\n"
 			root, singleHits := runtimeFolder(t, rules), seed%3 == 0
 			variables := []string{
 				"REDIS_URL=" + server.Addr, "LOG_LEVEL=error", "STATS_FLUSH_INTERVAL=50ms", fmt.Sprintf("CACHE_KEY_PREFIX=%d:", seed),
 				fmt.Sprint("LIMIT_RESPONSE_HEADERS_ENABLED=", seed%4 != 0), fmt.Sprint("RESPONSE_DYNAMIC_METADATA=", seed%5 != 0),
-				fmt.Sprint("SHADOW_MODE=", seed%8 == 7), fmt.Sprint("QUOTA_MODE=", seed%6 == 5),
+				fmt.Sprint("SHADOW_MODE=", seed%8 == 7), fmt.Sprint("QUOTA_MODE=", seed%6 == 5), fmt.Sprint("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT=", stops),
 			}
 			ours, theirs := startService(t, command(t, "envoy"), root, variables...), startService(t, exec.Command(path), root, variables...)
 			doors := [][2]service{{overGRPC(t, ours.grpc), overGRPC(t, theirs.grpc)}, {overJSON(t, ours.http), overJSON(t, theirs.http)}}

@@ -129,13 +129,17 @@ func TestEnvoyCommandHonoursTheVariablesThatChangeLimits(t *testing.T) {
 	overGRPC(t, start("CACHE_KEY_PREFIX=b:", "QUOTA_MODE=true").grpc).expect(
 		"PATH=/ hits:2 AND PATH=/a", "OK: OVER 0/1 YEAR, OK 9/10 YEAR", "PATH=/ AND none=a", "OK: OVER 0/1 YEAR, OK -", "PATH=/", "OVER: OVER 0/1 YEAR")
 	overGRPC(t, start("CACHE_KEY_PREFIX=c:", "STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT=true").grpc).expect(
-		"PATH=/ hits:2 AND PATH=/a", "OVER: OVER 0/1 YEAR, OK 10/10 YEAR")
+		"PATH=/ hits:2 AND PATH=/a", "OVER: OVER 0/1 YEAR, OK 10/10 YEAR",
+		// A gateway checks with no hits, and reports the cost afterwards. The report that does not fit still counts.
+		"PATH=/a hits:0", "OK: OK 10/10 YEAR", "PATH=/a hits:6", "OK: OK 4/10 YEAR",
+		"PATH=/a hits:0", "OK: OK 4/10 YEAR", "PATH=/a hits:6", "OVER: OVER 0/10 YEAR",
+		"PATH=/a hits:0", "OVER: OVER 0/10 YEAR", "PATH=/ hits:0", "OVER: OVER 0/1 YEAR")
 	overGRPC(t, startEnvoyCommand(t, envoyRules+"---\ndomain: d\ndescriptors: [{key: more, rate_limit: {unit: year, requests_per_unit: 3}}]\n",
 		"REDIS_URL="+server.Addr, "MERGE_DOMAIN_CONFIG=true").grpc).expect("more=a AND PATH=/", "OK: OK 2/3 YEAR, OK 0/1 YEAR")
 
 	s := start("USE_CALENDAR_MONTH_RATE_LIMIT=true", "LIMIT_RESPONSE_HEADERS_ENABLED=true", "LIMIT_REMAINING_HEADER=X-Left")
 	before := time.Now()
-	response, err := overGRPC(t, s.grpc).call(limitRequest(t, "d", "plan=free user=u AND none=a limit:9/MONTH"))
+	response, err := overGRPC(t, s.grpc).call(limitRequest(t, "d", "plan=free user=u AND none=a limit:9/MONTH AND none=a limit:9/MONTH*3 AND none=a limit:9/MONTH*4294967295"))
 	if err != nil {
 		t.Fatal(err)
 	}

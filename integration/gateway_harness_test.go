@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -39,7 +40,7 @@ func withGateways(t testing.TB, rules string, config proxy.Config) proxy.Config 
 }
 
 // limitRequest reads "a=1 b=2 AND c=3". Among a descriptor's entries, "hits:N" is its
-// own hits_addend, "refund" makes that negative, and "limit:N/UNIT" is an override.
+// own hits_addend, "refund" makes that negative, and "limit:N/UNIT" or "limit:N/UNIT*MULTIPLIER" is an override.
 func limitRequest(t testing.TB, domain, text string) *rls.RateLimitRequest {
 	request := &rls.RateLimitRequest{Domain: domain}
 	for part := range strings.SplitSeq(text, " AND ") {
@@ -53,7 +54,9 @@ func limitRequest(t testing.TB, domain, text string) *rls.RateLimitRequest {
 				d.HitsAddend = wrapperspb.UInt64(n)
 			} else if _, err := fmt.Sscanf(word, "limit:%d/%s", &n, &unit); err == nil {
 				d.Limit = new(common.RateLimitDescriptor_RateLimitOverride)
-				if err := protojson.Unmarshal(fmt.Appendf(nil, `{"requestsPerUnit": %d, "unit": %q}`, n, unit), d.Limit); err != nil {
+				unit, multiplier, _ := strings.Cut(unit, "*")
+				text := fmt.Appendf(nil, `{"requestsPerUnit": %d, "unit": %q, "unitMultiplier": %s}`, n, unit, cmp.Or(multiplier, "null"))
+				if err := protojson.Unmarshal(text, d.Limit); err != nil {
 					t.Fatal(err)
 				}
 			} else {
@@ -71,6 +74,9 @@ func brief(response *rls.RateLimitResponse) string {
 	var statuses []string
 	for _, s := range response.Statuses {
 		text := fmt.Sprintf("%s %d/%d %s", code(s.Code), s.LimitRemaining, s.CurrentLimit.GetRequestsPerUnit(), s.CurrentLimit.GetUnit())
+		if multiplier := s.CurrentLimit.GetUnitMultiplier(); multiplier != nil {
+			text += fmt.Sprint("*", multiplier.Value)
+		}
 		if s.CurrentLimit == nil {
 			text = strings.Replace(fmt.Sprintf("%s %d", code(s.Code), s.LimitRemaining), " 0", " -", 1)
 		}

@@ -73,7 +73,7 @@ func TestEnvoysServiceGivesAStatusForEachDescriptor(t *testing.T) {
 				"trial=a AND ten=a", "OK: OK 0/1 YEAR, OK 9/10 YEAR",
 				"ten=twice AND ten=twice hits:2", "OK: OK 7/10 YEAR, OK 7/10 YEAR",
 				"both=a hits:2", "OK: OK 1/3 YEAR",
-				"quarter=a", "OK: OK 4294967295/4294967295 MINUTE",
+				"quarter=a", "OK: OK 4294967295/4294967295 MINUTE*15",
 
 				// Quotas deny only together, and then nothing else is charged.
 				"quota=a", "OK: OK 0/1 YEAR",
@@ -103,6 +103,23 @@ func TestEnvoysServiceGivesAStatusForEachDescriptor(t *testing.T) {
 		if n := p.metric("cellproxy_rule_decisions_total", `rule="trial"`, `outcome="shadow_denied"`); n != 2 {
 			t.Errorf("the shadow rule counted %v denials", n)
 		}
+	})
+}
+
+func TestAnOverrideHonoursItsMultiplier(t *testing.T) {
+	p := startProxy(t, withGateways(t, serviceRules, proxy.Config{}))
+	onBothServiceDoors(t, p, func(t *testing.T, s service) {
+		// This is a year of seconds, so it has the rule's windows and counter.
+		const twoAYear = "ten=a limit:2/SECOND*31536000"
+		s.expect(
+			twoAYear, "OK: OK 1/2 YEAR", twoAYear, "OK: OK 0/2 YEAR", twoAYear, "OVER: OVER 0/2 YEAR", "ten=a", "OK: OK 7/10 YEAR",
+			// Periods of one unit do not share a counter, or each would wipe the other's.
+			"none=a limit:2/YEAR*2", "OK: OK 1/2 YEAR*2", "none=a limit:2/YEAR*3", "OK: OK 1/2 YEAR*3", "none=a limit:2/YEAR*2", "OK: OK 0/2 YEAR*2",
+			"none=b limit:2/SECOND*30", "OK: OK 1/2 SECOND*30",
+			"none=c limit:2/YEAR*0", "OK: OK 1/2 YEAR",
+			"none=d limit:2/YEAR*4294967295", "OK: OK 1/2 YEAR*100",
+		)
+		dial(t, p.addr).expect("EXISTS cl:fixed:d:none=a:~2year cl:fixed:d:none=c:~year", "2")
 	})
 }
 

@@ -54,7 +54,7 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 		PrometheusPath: v.text("PROMETHEUS_PATH", "/metrics"),
 		NearLimitRatio: v.ratio("NEAR_LIMIT_RATIO", 0.8), Milliseconds: v.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", false),
 	}
-	s.Service.AllQuotas = s.Rules.AllQuotas
+	s.Service.AllQuotas, s.Service.Strict = s.Rules.AllQuotas, !s.Rules.ChargeAlways
 	if socket := v.text("GRPC_UDS", ""); socket != "" {
 		s.GRPC = "unix:" + socket
 	}

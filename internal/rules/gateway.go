@@ -1,6 +1,9 @@
 package rules
 
 import (
+	"strconv"
+	"time"
+
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
 	"github.com/cellproxy/cellproxy/internal/algorithm/fixed"
@@ -22,9 +25,10 @@ type Descriptor struct {
 // An Override is a limit that a request brings with it.
 type Override struct {
 	Count int64
-	// Unit is one that rule files take, such as "minute".
-	Unit string
+	Unit  Unit
 }
+
+const longestOverride = 100 * 365 * day
 
 // A Match is what one descriptor met.
 type Match struct {
@@ -91,20 +95,22 @@ func (s *Set) applyEach(c *engine.Call, root *domainRoot, descriptors []Descript
 
 // override makes a rule for one request. usual is the rule that it stands in for, or nil.
 func (s *Set) override(root *domainRoot, o Override, usual *Rule) *Rule {
-	r := &Rule{
-		Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, Period: units[o.Unit], Unit: Unit{o.Unit, 1},
-		Algorithm: fixed.Algorithm.Name, forced: s.options.ChargeAlways, Quota: s.options.AllQuotas,
-	}
-	if o.Unit == "month" && s.options.CalendarMonths {
-		months, _ := calendar.ParsePeriod("1mo")
-		r.Algorithm, r.Period, r.limit = calendar.Algorithm.Name, 0, calendar.NewLimit(o.Count, months)
+	r := &Rule{Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, forced: s.options.ChargeAlways, Quota: s.options.AllQuotas}
+	// A period that is too long is cut short, because a gateway would take an error for permission.
+	length := units[o.Unit.Name]
+	multiple := min(o.Unit.Multiple, int64(longestOverride/length))
+	if o.Unit.Name == "month" && s.options.CalendarMonths {
+		months, _ := calendar.ParsePeriod(strconv.FormatInt(multiple, 10) + "mo")
+		r.Algorithm, r.Unit, r.limit = calendar.Algorithm.Name, calendarUnitOf(months), calendar.NewLimit(o.Count, months)
 	} else {
+		r.Algorithm, r.Period = fixed.Algorithm.Name, time.Duration(multiple)*length
+		r.Unit = unitOf(r.Period)
 		r.limit, _ = algorithm.NewLimit(fixed.Algorithm, o.Count, o.Count, r.Period.Milliseconds()) // fixed has no bounds
 	}
 	r.keyPrefix = s.options.KeyPrefix + keyPrefix(r.Algorithm, root.name)
 	// A key holds one window, so only limits with the same windows can share it.
 	if usual == nil || !usual.hasWindowsOf(r) {
-		r.keySuffix = ":~" + o.Unit
+		r.keySuffix = ":~" + r.Unit.inKey()
 	}
 	return r
 }

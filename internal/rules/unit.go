@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
@@ -11,6 +12,14 @@ import (
 type Unit struct {
 	Name     string
 	Multiple int64
+}
+
+// inKey is "minute" for one, and "15minute" for several.
+func (u Unit) inKey() string {
+	if u.Multiple == 1 {
+		return u.Name
+	}
+	return strconv.FormatInt(u.Multiple, 10) + u.Name
 }
 
 const day = 24 * time.Hour

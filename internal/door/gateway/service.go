@@ -26,6 +26,9 @@ type Service struct {
 	Shadow bool
 	// AllQuotas says that every descriptor is a quota, even one with no limit.
 	AllQuotas bool
+	// Strict charges a denied request to the limits that denied it. Without that, a cost
+	// which is reported after the response would be free whenever it did not fit.
+	Strict bool
 	// Only400 makes /json answer every error with 400.
 	Only400 bool
 	// MaxConnectionAge and its grace are gRPC's. 0 is for ever.
@@ -55,7 +58,7 @@ func (e BadRequest) Error() string { return string(e) }
 // shouldRateLimit is the service, for gRPC and /json.
 func (s *Server) shouldRateLimit(d door, request *rls.RateLimitRequest) (response *rls.RateLimitResponse, err error) {
 	since := time.Now()
-	var c engine.Call
+	c := engine.Call{Options: engine.Options{Strict: s.Strict}}
 	var matches []rules.Match
 	var descriptors []rules.Descriptor
 	if descriptors, c.Err = descriptorsOf(request); c.Err == nil {
@@ -92,8 +95,9 @@ func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
 			d.Entries[j] = rules.Entry{Name: entry.GetKey(), Value: entry.GetValue()}
 		}
 		if limit := given.GetLimit(); limit != nil {
-			d.Override = &rules.Override{Count: int64(limit.RequestsPerUnit), Unit: overrideUnits[limit.Unit]}
-			if d.Override.Unit == "" {
+			unit := rules.Unit{Name: overrideUnits[limit.Unit], Multiple: int64(max(1, limit.UnitMultiplier.GetValue()))}
+			d.Override = &rules.Override{Count: int64(limit.RequestsPerUnit), Unit: unit}
+			if unit.Name == "" {
 				return nil, BadRequest(fmt.Sprintf("the limit of descriptor %d has no known unit: use SECOND, MINUTE, HOUR, DAY, MONTH or YEAR", i))
 			}
 		}
