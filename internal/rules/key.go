@@ -1,12 +1,26 @@
 package rules
 
+import (
+	"crypto/sha256"
+	"encoding/hex"
+)
+
 // Keys outlive the process and are shared between proxies, so their format is permanent:
 //
 //	cl:ALGORITHM:DOMAIN:NAME=VALUE:NAME~PATTERN...[:LIMIT]
 //
 // LIMIT is the name of an entry of rate_limits. It has no = or ~, and every part before it has one.
 // A request's own limit has ~UNIT in that place, unless it shares the rule's counter.
+// A long VALUE is ~ and its hash, and so are all the entries of a request's own limit if they are long.
+// No value can pass for a hash, since its own ~ is escaped.
 // The algorithm is in the key because a store refuses state that another algorithm wrote.
+
+// Long keys are hashed so that a few requests cannot fill a store. These bound the escaped text.
+const (
+	maxValueInKey = 2 << 10
+	// maxOwnEntriesInKey is for a request's own limit, where no rule bounds the names or their number.
+	maxOwnEntriesInKey = 8 << 10
+)
 
 func keyPrefix(algorithm, domain string) string {
 	return string(appendEscaped([]byte("cl:"+algorithm+":"), domain))
@@ -28,20 +42,37 @@ func (r *Rule) key(entries []Entry) string {
 			}
 			fallthrough
 		default:
-			key = appendEscaped(append(key, '='), e.Value)
+			key = appendValue(append(key, '='), e.Value)
 		}
 	}
+	if own := key[len(r.keyPrefix):]; r.path == nil && len(own) > maxOwnEntriesInKey {
+		key = appendHash(key[:len(r.keyPrefix)+1], own[1:]) // after the first colon
+	}
 	return string(append(key, r.keySuffix...))
+}
+
+func appendValue(key []byte, value string) []byte {
+	if len(value) <= maxValueInKey {
+		if escaped := appendEscaped(key, value); len(escaped)-len(key) <= maxValueInKey {
+			return escaped
+		}
+	}
+	return appendHash(key, []byte(value))
+}
+
+func appendHash(key, text []byte) []byte {
+	sum := sha256.Sum256(text)
+	return hex.AppendEncode(append(key, '~'), sum[:])
 }
 
 // appendEscaped percent-encodes the format's own punctuation, the braces that would
 // choose a cluster slot, and every byte that is not visible ASCII.
 func appendEscaped[Text string | []byte](key []byte, text Text) []byte {
-	const hex = "0123456789ABCDEF"
+	const digits = "0123456789ABCDEF"
 	for i := range len(text) {
 		switch b := text[i]; {
 		case b <= ' ', b >= '~', b == '%', b == ':', b == '=', b == '{', b == '}':
-			key = append(key, '%', hex[b>>4], hex[b&15])
+			key = append(key, '%', digits[b>>4], digits[b&15])
 		default:
 			key = append(key, b)
 		}

@@ -111,11 +111,6 @@ func (g *gateway) match(e *accesslog.Entry) error {
 	}
 	g.call.Reset()
 	g.set.ApplyRequest(&g.call, g.domain, request, 1)
-	for i := range g.call.Charges {
-		if len(g.call.Charges[i].Key) > keyspace.MaxKeyLength {
-			return keyspace.ErrKeyTooLong
-		}
-	}
 	return nil
 }
 
