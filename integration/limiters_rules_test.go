@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -108,6 +110,8 @@ func TestSIGHUPReloadsRules(t *testing.T) {
 func TestTheCommandReportsOnRules(t *testing.T) {
 	bad := filepath.Join(t.TempDir(), "d.yaml")
 	writeRule(t, bad, "dya", 1)
+	aliases := saveFile(t, filepath.Join(t.TempDir(), "d.yaml"),
+		"{domain: d, descriptors: [{key: k, metadata: {a: &a "+strings.Repeat("x", 250_000)+", b: ["+strings.Repeat("*a,", 3000)+"]}}]}")
 	for name, c := range map[string]struct {
 		args   []string
 		status int
@@ -115,6 +119,7 @@ func TestTheCommandReportsOnRules(t *testing.T) {
 	}{
 		"good rules pass":           {[]string{"check", exampleRules}, 0, "ok: domains 2, rules 8\n"},
 		"one bad file fails all":    {[]string{"check", exampleRules, bad}, 1, bad + `:5: unknown unit "dya": use second, ...`},
+		"a gateway's fields count":  {[]string{"check", aliases}, 1, "...:1: metadata expands to over 1 MiB..."},
 		"a missing file fails":      {[]string{"check", bad + ".gone"}, 1, bad + ".gone: ..."},
 		"no path is a usage error":  {[]string{"check"}, 2, "...<path>..."},
 		"bad rules stop the server": {[]string{"--listen", "127.0.0.1:0", "--rules", bad}, 1, "..." + bad + ":5: unknown unit..."},
@@ -158,4 +163,29 @@ func TestProxiesWithDifferentPeriodsShareACount(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestLongValuesDoNotFillTheStore(t *testing.T) {
+	t.Parallel()
+	const rules = "domain: d\nsources: {account: header X-Account}\ndescriptors: [{key: account, rate_limit: {algorithm: log, unit: day, requests_per_unit: 1}}]\n"
+	p := startProxy(t, withGateways(t, rules, proxy.Config{MaxKeys: 5000}))
+	ask := func(account string) string {
+		return fetch(t, http.MethodGet, "http://"+p.HTTPAddr().String()+"/auth/d", "", "X-Account", account).limit()
+	}
+	long := strings.Repeat(":", 8000)
+	for i := range 100 {
+		if got := ask(fmt.Sprint(long, i)); got != "200 0/1" {
+			t.Fatalf("account %d: %s", i, got)
+		}
+	}
+	if got := ask(long + "0"); got != "429 0/1" {
+		t.Errorf("the first account again: %s", got)
+	}
+	key := fmt.Sprintf("cl:log:d:account=~%x", sha256.Sum256([]byte(long+"0")))
+	dial(t, p.addr).expect(
+		"CL.TOP", "[["+key+" 1]]",
+		"CL.EXPLAIN d account="+long+"0", "[[... key "+key+" ... remaining 0 ...]]",
+		"CL.RESET d account="+long+"0", "1",
+		"CL.CHECK d account="+long+"0", "[0 1 0 ...]",
+	)
 }

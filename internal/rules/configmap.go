@@ -80,7 +80,11 @@ func (l *loader) configMap(object *yaml.Node) (ruleFiles int) {
 	const remedy = `if it should hold rules, put each file under data, as "NAME: |" and then its text from "domain:" on`
 	var skipped []field
 	for _, entry := range l.members(l.member(object, "data")) {
-		if l.dataEntry(entry) {
+		// An entry is read once however many aliases lead to it, as a file is for links.
+		if _, read := l.entries[entry.value]; !read && !l.stopped {
+			l.entries[entry.value] = l.dataEntry(entry)
+		}
+		if l.entries[entry.value] {
 			ruleFiles++
 		} else {
 			skipped = append(skipped, entry)
@@ -120,7 +124,7 @@ func (l *loader) dataEntry(entry field) bool {
 	inner := file{l.path, []byte(entry.value.Value)}
 	roots, err := documents(inner.data)
 	if err != nil && ruleFileStart.Match(inner.data) {
-		problem := syntaxProblem(inner, err)
+		problem := l.syntaxProblem(inner, err)
 		l.fail(linesBefore+problem.Line, problem.Cause, problem.Remedy)
 		return true
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	maxDepth         = 32 // of descriptors, and of merges
+	maxDepth         = 32 // of descriptors, of merges, and of metadata
 	maxExpandedBytes = 32 << 20
 	nodeBytes        = 8 // what a YAML node counts for, beyond its text
 )
@@ -62,8 +62,13 @@ func (l *loader) resolve(n *yaml.Node) *yaml.Node {
 }
 
 func (l *loader) count(line, bytes int) {
-	if l.expanded += bytes; l.expanded > maxExpandedBytes {
+	l.expanded += bytes
+	switch {
+	case l.stopped:
+	case l.expanded > maxExpandedBytes:
 		l.stop(line, fmt.Sprintf("the rules expand to over %d MiB", maxExpandedBytes>>20), "use fewer aliases of aliases")
+	case l.metadataEnd > 0 && l.expanded > l.metadataEnd:
+		l.stop(line, fmt.Sprintf("metadata expands to over %d MiB", maxMetadataBytes>>20), "shorten it, or use fewer aliases")
 	}
 }
 
@@ -73,7 +78,14 @@ func (l *loader) fields(n *yaml.Node, s section) map[string]field {
 		l.fail(n.Line, s.name+" must be a mapping", fmt.Sprintf("write its fields as in %q", s.fields[0]+": ..."))
 		return nil
 	}
-	found := l.mapping(n, s, 0)
+	found := l.mapping(n, func(key *yaml.Node, line int) (string, bool) {
+		name := strings.ToLower(key.Value)
+		known := slices.Contains(s.fields, name)
+		if !known {
+			l.unknownField(line, key.Value, s)
+		}
+		return name, known
+	})
 	// Programs that write rule files spell an absent field as null. A null value is kept,
 	// to be warned of, because its author may have meant the text "null".
 	maps.DeleteFunc(found, func(name string, f field) bool {
@@ -82,13 +94,18 @@ func (l *loader) fields(n *yaml.Node, s section) map[string]field {
 	return found
 }
 
-func (l *loader) mapping(n *yaml.Node, s section, depth int) map[string]field {
+// A namer returns the name of the field that has a key. If ok is false, it has reported an error.
+type namer func(key *yaml.Node, line int) (name string, ok bool)
+
+// mapping returns a mapping's fields by name, with those that << merges into it.
+func (l *loader) mapping(n *yaml.Node, nameOf namer) map[string]field { return l.merged(n, nameOf, 0) }
+
+func (l *loader) merged(n *yaml.Node, nameOf namer, depth int) map[string]field {
 	found := map[string]field{}
 	var merges []*yaml.Node
 	for i := 0; i+1 < len(n.Content) && !l.stopped; i += 2 {
 		line := n.Content[i].Line
 		key, value := l.resolve(n.Content[i]), l.resolve(n.Content[i+1])
-		name := strings.ToLower(key.Value)
 		switch {
 		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
 			for _, item := range value.Content {
@@ -96,12 +113,12 @@ func (l *loader) mapping(n *yaml.Node, s section, depth int) map[string]field {
 			}
 		case key.ShortTag() == "!!merge":
 			merges = append(merges, value)
-		case !slices.Contains(s.fields, name):
-			l.unknownField(line, key.Value, s)
-		case found[name].present():
-			l.fail(line, fmt.Sprintf("%s is already set on line %d", name, found[name].line), `remove one, or start a new descriptor with "- "`)
 		default:
-			found[name] = field{name, line, value}
+			if name, ok := nameOf(key, line); ok && found[name].present() {
+				l.fail(line, fmt.Sprintf("%s is already set on line %d", strings.Trim(quote(name), `"`), found[name].line), `remove one, or start a new descriptor with "- "`)
+			} else if ok {
+				found[name] = field{name, line, value}
+			}
 		}
 	}
 	// A mapping's own fields win over merged ones, and earlier merges over later.
@@ -113,7 +130,7 @@ func (l *loader) mapping(n *yaml.Node, s section, depth int) map[string]field {
 		case depth >= maxDepth:
 			l.stop(n.Line, fmt.Sprintf("merges are nested over %d deep", maxDepth), "check for an anchor that merges itself")
 		default:
-			for name, f := range l.mapping(merged, s, depth+1) {
+			for name, f := range l.merged(merged, nameOf, depth+1) {
 				if !found[name].present() {
 					found[name] = f
 				}

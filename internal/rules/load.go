@@ -16,6 +16,8 @@ import (
 const (
 	maxDescriptors = 100_000
 	maxDomainBytes = 255
+	// maxFailures ends a load whose aliases lead to the same few errors again and again.
+	maxFailures = 10_000
 )
 
 // Options say how to read rule files.
@@ -56,11 +58,14 @@ type loader struct {
 	errors, warnings problemList
 	failures         int  // errors met, repeats included
 	stopped          bool // a bound on size was passed, so read no further
-	expanded         int
+	expanded         int  // bytes read, with aliases expanded
+	metadataEnd      int  // the most for expanded while metadata is read, and otherwise 0
+	searched         int  // bytes searched for the line of a syntax error
 	descriptors      int
 	documents        int
 	defined          map[string]origin // of each domain
 	replaced         map[mention]bool
+	entries          map[*yaml.Node]bool // the ConfigMaps' entries so far, and whether each is a rule file
 
 	path        string // of the file being read
 	domain      string
@@ -81,6 +86,7 @@ func (s reading) compile(o Options, labels *labelBook) (*Set, []Problem, error) 
 		errors:   problemList{slices.Clone(s.errors.found), s.errors.overflow},
 		defined:  map[string]origin{},
 		replaced: map[mention]bool{},
+		entries:  map[*yaml.Node]bool{},
 		Options:  o,
 	}
 	for _, f := range s.files {
@@ -110,7 +116,7 @@ func (l *loader) fail(line int, cause, remedy string) {
 	l.failures++
 	if !l.stopped {
 		l.errors.add(Problem{l.path, line, cause, remedy})
-		l.stopped = l.errors.overflow != nil
+		l.stopped = l.errors.overflow != nil || l.failures >= maxFailures
 	}
 }
 
@@ -123,12 +129,15 @@ func (l *loader) file(f file) {
 	l.path = f.path
 	roots, err := documents(f.data)
 	if err != nil {
-		l.errors.add(syntaxProblem(f, err))
+		l.errors.add(l.syntaxProblem(f, err))
 	} else if len(roots) == 0 {
 		l.fail(1, "the file is empty", "add domain and descriptors, or remove the file")
 	}
 	withRules := 0
 	for _, root := range roots {
+		if l.stopped {
+			return
+		}
 		if root = l.resolve(root); isKubernetesObject(root) {
 			withRules += l.kubernetesObject(root)
 		} else {

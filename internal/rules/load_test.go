@@ -163,12 +163,13 @@ func aliasBomb() string {
 	return domain(descriptors...)
 }
 
-func mergeBomb() string {
+// mergeBomb has a descriptor with the given fields, which may use the anchor m29.
+func mergeBomb(fields string) string {
 	anchors := "m0: &m0 {value: " + strings.Repeat("v", 1000) + "}"
 	for i := 1; i < 30; i++ {
 		anchors += fmt.Sprintf(", m%d: &m%[1]d {<<: [*m%d, *m%[2]d]}", i, i-1)
 	}
-	return domain("key: k, metadata: {" + anchors + "}, <<: *m29")
+	return "{name: {" + anchors + "}, domain: d, descriptors: [{key: k, " + fields + "}]}"
 }
 
 var problemLine = regexp.MustCompile(`^r\.yaml:[1-9]\d*: .+: .+$`)
@@ -239,7 +240,7 @@ func TestErrorsNameLineCauseAndRemedy(t *testing.T) {
 		{"domain: d\ndescriptors: &l [{key: k, descriptors: *l}]\n", "descriptors are nested over 32 deep"},
 		{"domain: d\ndescriptors: [&m {key: k, <<: *m}]\n", "merges are nested over 32 deep"},
 		{aliasBomb(), "more than 100000 descriptors"},
-		{mergeBomb(), "expand to over 32 MiB"},
+		{mergeBomb("<<: *m29"), "expand to over 32 MiB"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			set, _, err := compileText(c.text)

@@ -8,7 +8,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// metadata reads a descriptor's metadata, which only a gateway has a use for.
+// maxMetadataBytes bounds one descriptor's metadata, with its aliases expanded.
+const maxMetadataBytes = 1 << 20
+
+// metadata reads a descriptor's metadata. Only a gateway has a use for it, but it is
+// always read, so that a file which passes a check loads in any proxy.
 func (l *loader) metadata(f field) json.RawMessage {
 	switch {
 	case !f.present():
@@ -18,44 +22,61 @@ func (l *loader) metadata(f field) json.RawMessage {
 		return nil
 	case !l.ForGateway:
 		l.warn(f.line, "metadata has no effect on CL.CHECK", "remove it, unless Envoy calls these rules")
-		return nil
-	case isNull(f.value):
+	}
+	l.metadataEnd = l.expanded + maxMetadataBytes
+	value := l.jsonValue(f.value, 0)
+	l.metadataEnd = 0
+	if value == nil || l.stopped {
 		return nil
 	}
-	var decoded any
-	var text []byte
-	err := f.value.Decode(&decoded)
-	if err == nil {
-		text, err = json.Marshal(withTextKeys(decoded))
-	}
+	text, err := json.Marshal(value)
 	if err != nil {
-		l.fail(f.line, "metadata cannot be sent ("+quote(err.Error())+")", "keep to text, numbers, true and false, lists and mappings")
+		l.cannotSend(f.line, err.Error())
 	}
 	l.count(f.line, len(text))
 	return text
 }
 
-// withTextKeys makes decoded YAML fit for JSON, whose keys are all text.
-func withTextKeys(value any) any {
-	switch value := value.(type) {
-	case map[any]any:
-		converted := make(map[string]any, len(value))
-		for key, item := range value {
-			converted[fmt.Sprint(key)] = withTextKeys(item)
+func (l *loader) cannotSend(line int, cause string) {
+	l.fail(line, "metadata cannot be sent ("+quote(cause)+")", "keep to text, numbers, true and false, lists and mappings")
+}
+
+// jsonValue converts a resolved node. Its Decode method would expand aliases with no bound on their bytes.
+func (l *loader) jsonValue(n *yaml.Node, depth int) any {
+	if depth > maxDepth {
+		l.stop(n.Line, fmt.Sprintf("metadata is nested over %d deep", maxDepth), "flatten it, and check for an anchor that contains itself")
+	}
+	switch {
+	case l.stopped:
+		return nil
+	case n.Kind == yaml.SequenceNode:
+		items := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			items[i] = l.jsonValue(l.resolve(item), depth+1)
 		}
-		return converted
-	case map[string]any:
-		for key, item := range value {
-			value[key] = withTextKeys(item)
+		return items
+	case n.Kind == yaml.MappingNode:
+		object := map[string]any{}
+		for _, f := range l.mapping(n, l.jsonName) {
+			object[f.name] = l.jsonValue(f.value, depth+1)
 		}
-	case []any:
-		for i, item := range value {
-			value[i] = withTextKeys(item)
-		}
-	case time.Time:
-		if value.Equal(value.Truncate(day)) {
-			return value.Format(time.DateOnly)
-		}
+		return object
+	}
+	var value any
+	if err := n.Decode(&value); err != nil {
+		l.cannotSend(n.Line, err.Error())
+	}
+	if date, ok := value.(time.Time); ok && date.Equal(date.Truncate(day)) {
+		return date.Format(time.DateOnly)
 	}
 	return value
+}
+
+// jsonName makes text of a key, which in YAML may be any value.
+func (l *loader) jsonName(key *yaml.Node, line int) (name string, ok bool) {
+	if key.Kind != yaml.ScalarNode {
+		l.cannotSend(line, "a list or a mapping is used as a name")
+		return "", false
+	}
+	return fmt.Sprint(l.jsonValue(key, 0)), true
 }

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"regexp"
@@ -32,7 +33,7 @@ func documents(data []byte) ([]*yaml.Node, error) {
 var parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 // syntaxProblem explains the error that documents returned for f.
-func syntaxProblem(f file, err error) Problem {
+func (l *loader) syntaxProblem(f file, err error) Problem {
 	cause, line := err.Error(), 1
 	if m := parserPrefix.FindStringSubmatch(cause); m != nil {
 		cause = cause[len(m[0]):]
@@ -50,8 +51,9 @@ func syntaxProblem(f file, err error) Problem {
 	case strings.Contains(cause, "cannot start any token"), strings.Contains(cause, "tab character"):
 		remedy = "indent with spaces, not tabs, and put quotes around a value that starts with punctuation"
 	}
-	if exact, ok := failingLine(f.data, err); ok {
-		line = exact
+	if len(f.data) <= maxSearchedBytes-l.searched {
+		l.searched += len(f.data)
+		line = cmp.Or(failingLine(f.data, err), line)
 	}
 	// Templates, and text pasted from a web page, fail in ways that the parser cannot name.
 	n := 0
@@ -72,23 +74,24 @@ func syntaxProblem(f file, err error) Problem {
 	return Problem{f.path, line, "invalid YAML (" + cause + ")", remedy}
 }
 
-// failingLine finds the first line at which data fails with err. The parser itself names
-// no line for some errors, and for others the line where the enclosing block began.
-// The search parses the file many times, so large files go without.
-func failingLine(data []byte, err error) (line int, ok bool) {
-	const mostBytes = 256 << 10
+// maxSearchedBytes bounds the files that one load gives to failingLine, which parses each many times.
+const maxSearchedBytes = 256 << 10
+
+// failingLine finds the first line at which data fails with err, or returns 0. The parser itself
+// names no line for some errors, and for others the line where the enclosing block began.
+func failingLine(data []byte, err error) int {
 	isUTF16 := bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff"))
-	if len(data) > mostBytes || isUTF16 {
-		return 0, false
-	}
 	var ends []int
 	end := 0
 	for text := range bytes.Lines(data) {
 		end += len(text)
 		ends = append(ends, end)
 	}
+	if isUTF16 || len(ends) <= 1 {
+		return 0
+	}
 	return 1 + sort.Search(len(ends)-1, func(i int) bool {
 		_, got := documents(data[:ends[i]])
 		return got != nil && got.Error() == err.Error()
-	}), len(ends) > 1
+	})
 }
