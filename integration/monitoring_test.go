@@ -86,6 +86,9 @@ func (p prometheus) hasData(t *testing.T, query string) bool {
 	return slices.ContainsFunc(data.Result, func(s sample) bool { return string(s.Value[1]) != `"NaN"` })
 }
 
+// allDown is the one alert that is about no proxy in particular.
+const allDown = "CellproxyDown"
+
 // alerts returns the names of those whose conditions hold, and of the others.
 func (p prometheus) alerts(t *testing.T) (raised, quiet []string) {
 	t.Helper()
@@ -100,7 +103,7 @@ func (p prometheus) alerts(t *testing.T) (raised, quiet []string) {
 				t.Fatalf("%s: %s", r.Name, r.LastError)
 			case len(r.Alerts) == 0:
 				quiet = append(quiet, r.Name)
-			case !strings.Contains(r.Alerts[0].Annotations.Summary, "127.0.0.1:"):
+			case r.Name != allDown && !strings.Contains(r.Alerts[0].Annotations.Summary, "127.0.0.1:"):
 				t.Fatalf("%s does not name its proxy: %s", r.Name, r.Alerts[0].Annotations.Summary)
 			default:
 				raised = append(raised, r.Name)
@@ -191,13 +194,24 @@ func TestTheDashboardAndAlertsWorkOnPrometheus(t *testing.T) {
 	}
 	var quiet []string
 	defer func() { t.Logf("the alerts that were last quiet: %v", quiet) }()
-	eventually(t, "every alert is raised", func() bool {
+	eventually(t, "every alert about a proxy is raised", func() bool {
 		raised, quiet = prom.alerts(t)
-		return len(quiet) == 0 && len(raised) > 0
+		return slices.Equal(quiet, []string{allDown})
 	})
 	reload(good)
 	eventually(t, "good rules end their alert", func() bool {
 		_, quiet = prom.alerts(t)
 		return slices.Contains(quiet, "CellproxyRulesNotReloaded")
+	})
+
+	web.Close()
+	eventually(t, "one proxy is seen to be down, which is not all", func() bool {
+		_, quiet = prom.alerts(t)
+		return prom.hasData(t, "count(cellproxy_clients) == 1") && slices.Contains(quiet, allDown)
+	})
+	embedded.Close()
+	eventually(t, "an alert says that all are down", func() bool {
+		raised, quiet = prom.alerts(t)
+		return slices.Contains(raised, allDown)
 	})
 }

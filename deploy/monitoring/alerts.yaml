@@ -2,6 +2,16 @@
 groups:
   - name: cellproxy
     rules:
+      # Every other alert needs a proxy that answers, so all of them are silent then.
+      - alert: CellproxyDown
+        expr: absent(cellproxy_clients)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: No cellproxy answers Prometheus.
+          description: Every proxy is down, or none is scraped. Clients get no decisions, and gateways that fail open limit nothing.
+
       - alert: CellproxyRedisOutage
         expr: cellproxy_breaker_state > 0
         for: 1m
