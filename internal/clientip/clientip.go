@@ -97,8 +97,21 @@ func overUnix(r *http.Request) bool {
 }
 
 func (f *Finder) trusts(addr netip.Addr) bool {
-	return slices.ContainsFunc(f.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return slices.ContainsFunc(f.TrustedProxies, func(p netip.Prefix) bool {
+		// Whoever lists a network of loopback means this host.
+		if addr == istioInbound && p.Addr().IsLoopback() && !p.IsSingleIP() {
+			return false
+		}
+		return p.Contains(addr)
+	})
 }
+
+// istioInbound is the address from which Istio's sidecar delivers other hosts' traffic.
+// Over IPv6 it uses ::6, which is not loopback.
+var istioInbound = netip.MustParseAddr("127.0.0.6")
+
+// IsLocal reports whether a peer is on this host.
+func IsLocal(peer netip.Addr) bool { return peer.IsLoopback() && peer.Unmap() != istioInbound }
 
 // behind returns the client that a trusted proxy speaks for.
 func (f *Finder) behind(proxy netip.Addr, lines []string) netip.Addr {

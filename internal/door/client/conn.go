@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/redcon"
 
+	"github.com/cellproxy/cellproxy/internal/clientip"
 	"github.com/cellproxy/cellproxy/internal/door/outbox"
 	"github.com/cellproxy/cellproxy/internal/resp"
 )
@@ -147,7 +148,7 @@ func (c *Conn) Exposed() bool {
 		return false
 	}
 	peer, isTCP := c.Out.RemoteAddr().(*net.TCPAddr)
-	return isTCP && !peer.IP.IsLoopback() && !c.server.Unprotected
+	return isTCP && !clientip.IsLocal(peer.AddrPort().Addr()) && !c.server.Unprotected
 }
 
 // Write sends replies, and never blocks. Any goroutine may call it.

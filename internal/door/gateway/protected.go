@@ -7,6 +7,8 @@ import (
 	"errors"
 	"net/netip"
 	"strings"
+
+	"github.com/cellproxy/cellproxy/internal/clientip"
 )
 
 var (
@@ -39,7 +41,7 @@ func isLocal(peer string) bool {
 		return true
 	}
 	address, err := netip.ParseAddrPort(peer)
-	return err == nil && address.Addr().IsLoopback()
+	return err == nil && clientip.IsLocal(address.Addr())
 }
 
 // isToken takes the same time however much of a guess is right.
