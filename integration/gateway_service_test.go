@@ -91,12 +91,14 @@ func TestEnvoysServiceGivesAStatusForEachDescriptor(t *testing.T) {
 			)
 			for _, algorithm := range []string{"gcra", "sliding", "counters", "log", "calendar"} {
 				s.expect(algorithm+"=a hits:2", "OK: OK 0/2 YEAR", algorithm+"=a", "OVER: OVER 0/2 YEAR", algorithm+"=a refund", "OK: OK 1/2 YEAR")
+				// Hits may come from a visitor's header, so no number of them is an error.
+				s.expect(algorithm+"=a hits:18446744073709551615", "OVER: OVER 0/2 YEAR", algorithm+"=a hits:18446744073709551615 refund", "OK: OK 2/2 YEAR")
 			}
 		})
 		// CL.CHECK shares the counters, and keeps to its own terms.
 		dial(t, p.addr).expect("CL.CHECK d quota=a AND quota=new", "[1 1 0 ...]", "CL.CHECK d ten=c AND ten=c", "[0 10 9 ...]")
 		for _, door := range []string{"grpc", "json"} {
-			if n := p.metric("cellproxy_decisions_total", `command="`+door+`"`, `outcome="denied"`); n != 11 {
+			if n := p.metric("cellproxy_decisions_total", `command="`+door+`"`, `outcome="denied"`); n != 16 {
 				t.Errorf("%s counted %v denials", door, n)
 			}
 		}
@@ -188,7 +190,7 @@ func TestARequestMayHave256DescriptorsOf8LimitsEach(t *testing.T) {
 	test := func(t *testing.T, p *sidecar) {
 		for _, key := range []string{"gcra", "fixed"} {
 			overGRPC(t, p.GRPCAddr().String()).expect(
-				manyDescriptors(key, 257), "-InvalidArgument: the request has 257 descriptors: send at most 256",
+				manyDescriptors(key, 257), "-InvalidArgument: the request has too many parts: send at most 256 descriptors...",
 				manyDescriptors(key, 256), "OK: OK 0/1 YEAR"+strings.Repeat(", OK 0/1 YEAR", 255),
 				manyDescriptors(key, 256), "OVER: OVER 0/1 YEAR"+strings.Repeat(", OVER 0/1 YEAR", 255),
 			)

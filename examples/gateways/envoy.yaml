@@ -26,8 +26,9 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: site
-                      timeout: 0.1s
-                      failure_mode_deny: false # let requests through while cellproxy is down
+                      timeout: 2s # longer than cellproxy's --timeout, so that its outage policy is heard
+                      # Envoy cannot tell a dead cellproxy from a busy one. With false, a flood would turn the limits off.
+                      failure_mode_deny: true
                       enable_x_ratelimit_headers: DRAFT_VERSION_03
                       rate_limit_service:
                         transport_api_version: V3

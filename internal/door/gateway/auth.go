@@ -18,7 +18,6 @@ func (s *Server) auth(denial int) http.HandlerFunc {
 		if !set.HasSources(domain) {
 			c.Unmatched, c.Err = rules.UnknownDomain, BadRequest("The rules have no such domain, or it has no sources.")
 			s.decide(authDoor, &c, since)
-			s.WarnRarely("auth_domain", "/auth was asked about a domain that the rules lack, or that has no sources")
 			httpreply.Problem(w, http.StatusNotFound, c.Err.Error())
 			return
 		}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -28,24 +30,30 @@ import (
 
 func TestWhatIsTooLargeOrMalformedIsRefused(t *testing.T) {
 	f := start(t, Config{}, false, nil)
-	large, long := requestFor(strings.Repeat("x", maxMessageBytes)), strings.Repeat("x", 2*maxHeaderBytes)
+	huge, long := requestFor(strings.Repeat("x", 16<<20)), strings.Repeat("x", 2*maxHeaderBytes)
 	for name, c := range map[string]struct {
 		err  error
 		want codes.Code
 	}{
-		"a large message": {f.call(large), codes.ResourceExhausted},
-		"no domain":       {f.call(&rls.RateLimitRequest{}), codes.InvalidArgument},
-		"no descriptors":  {f.call(&rls.RateLimitRequest{Domain: "d"}), codes.InvalidArgument},
-		"a large value":   {f.call(requestFor(long)), codes.OK},
+		"a huge message": {f.call(huge), codes.ResourceExhausted},
+		"no domain":      {f.call(&rls.RateLimitRequest{}), codes.InvalidArgument},
+		"no descriptors": {f.call(&rls.RateLimitRequest{Domain: "d"}), codes.InvalidArgument},
+		"a large value":  {f.call(requestFor(long)), codes.OK},
 	} {
 		if status.Code(c.err) != c.want {
 			t.Errorf("%s: %v", name, c.err)
 		}
 	}
-	for body, want := range map[string]int{protojson.Format(large): 413, "{": 400, "": 400, `{"domain": "d", "<b>": 1}`: 400, strings.Repeat("[", 100_000): 400} {
+	for body, want := range map[string]int{"{": 400, "": 400, `{"domain": "d", "<b>": 1}`: 400, strings.Repeat("[", 100_000): 400} {
 		if code, header, text := f.post("/json", body); code != want || header.Get("Content-Type") != "application/problem+json" || strings.Contains(text, "<b>") {
 			t.Errorf("%.30s: %d %.200s", body, code, text)
 		}
+	}
+	if grpcs, jsons := f.refused("grpc"), f.refused("json"); grpcs != 3 || jsons != 4 {
+		t.Errorf("%d refusals were counted over gRPC, and %d over /json", grpcs, jsons)
+	}
+	if _, logged := f.warnings.Load("refused a gateway's request"); !logged {
+		t.Error("no refusal was logged")
 	}
 	if code, _, text := f.post("/auth/d", "", "X", long); code != http.StatusRequestHeaderFieldsTooLarge {
 		t.Errorf("a long header: %d %s", code, text)
@@ -81,6 +89,11 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	noName, err := f.dial().NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, healthpb.Health_Watch_FullMethodName)
+	if err != nil {
+		t.Fatal(err)
+	}
+	watch := f.watch("")
 	if err := f.call(requestFor("a")); err != nil {
 		t.Errorf("they held up another client: %v", err)
 	}
@@ -92,6 +105,13 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	}
 	if err := noMessage.RecvMsg(new(rls.RateLimitResponse)); status.Code(err) != codes.DeadlineExceeded {
 		t.Errorf("a message that never came: %v", err)
+	}
+	if err := noName.RecvMsg(new(healthpb.HealthCheckResponse)); status.Code(err) != codes.Canceled {
+		t.Errorf("a watch whose request never came: %v", err)
+	}
+	f.Leave()
+	if next, err := watch.Recv(); next.GetStatus() != healthpb.HealthCheckResponse_NOT_SERVING {
+		t.Errorf("a watch did not last: %v", err)
 	}
 }
 
@@ -154,8 +174,9 @@ func TestACrowdedRequestIsRefusedBeforeItIsDecoded(t *testing.T) {
 		message, _ := proto.Marshal(c.request)
 		text, _ := protojson.Marshal(c.request)
 		code, _, _ := f.post("/json", string(text))
-		got := [4]bool{isCrowdedProto(message), isCrowdedJSON(text), f.call(c.request) == nil, code == http.StatusOK}
-		if got != [4]bool{c.crowded, c.crowded, c.served, c.served} {
+		_, err := decodeProto(message)
+		got := [4]bool{errors.Is(err, errCrowded), isCrowdedJSON(text), f.call(c.request) == nil, code == http.StatusOK}
+		if got != [4]bool{!c.served, c.crowded, c.served, c.served} {
 			t.Errorf("%d descriptors of %d entries: %v", len(c.request.Descriptors), len(c.request.Descriptors[0].Entries), got)
 		}
 	}
@@ -168,13 +189,48 @@ func TestAConnectionPastTheCapIsClosed(t *testing.T) {
 	if _, err := first.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
-	if got := untilClosed(t, f.connect(f.httpAddr, request)) + untilClosed(t, f.connect(f.grpcAddr, "")); got != "" {
-		t.Errorf("it was served: %q", got)
+	if got := untilClosed(t, f.connect(f.httpAddr, request)); !strings.HasPrefix(got, "HTTP/1.1 503 ") {
+		t.Errorf("HTTP was answered with %q", got)
+	}
+	if got := untilClosed(t, f.connect(f.grpcAddr, "")); got != "" {
+		t.Errorf("gRPC was served: %q", got)
 	}
 	_ = first.Close()
 	for deadline := time.Now().Add(time.Minute); f.call(requestFor("a")) != nil; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the place was never given back")
 		}
+	}
+}
+
+// watch returns after the first status.
+func (f *fixture) watch(name string) healthpb.Health_WatchClient {
+	watch, err := healthpb.NewHealthClient(f.dial()).Watch(f.t.Context(), &healthpb.HealthCheckRequest{Service: name})
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	first, err := watch.Recv()
+	if unknown := first.GetStatus() == healthpb.HealthCheckResponse_SERVICE_UNKNOWN; err != nil || unknown == slices.Contains(healthNames, name) {
+		f.t.Fatal(first, err)
+	}
+	return watch
+}
+
+func TestAWatchKeepsNothingOfAnUnknownName(t *testing.T) {
+	liveBytes := func() int {
+		runtime.GC()
+		runtime.GC() // which empties gRPC's pools
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	f := start(t, Config{}, true, nil)
+	const watches, nameBytes = 20, 1_000_000
+	before := liveBytes()
+	for i := range watches {
+		f.watch(strings.Repeat("x", nameBytes+i))
+	}
+	if kept := liveBytes() - before; kept > watches*nameBytes/2 {
+		t.Errorf("%d MB is kept", kept/1e6)
 	}
 }

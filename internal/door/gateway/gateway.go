@@ -107,12 +107,13 @@ func Start(config Config, grpcListener, httpListener net.Listener) *Server {
 	if grpcListener != nil {
 		s.reportHealth()
 		s.tasks.Go(s.watchHealth)
-		s.tasks.Go(func() { _ = s.grpc.Serve(cappedListener{grpcListener, s}) })
+		s.tasks.Go(func() { _ = s.grpc.Serve(cappedListener{grpcListener, s, ""}) })
 	}
 	if httpListener != nil {
-		httpListener = cappedListener{httpListener, s}
 		if s.HTTPTLS != nil {
-			httpListener = tls.NewListener(httpListener, s.HTTPTLS)
+			httpListener = tls.NewListener(cappedListener{httpListener, s, ""}, s.HTTPTLS)
+		} else {
+			httpListener = cappedListener{httpListener, s, busyResponse}
 		}
 		s.tasks.Go(func() { _ = s.http.Serve(httpListener) })
 	}
@@ -147,12 +148,18 @@ func (s *Server) Shutdown(ctx context.Context, cutOff func()) error {
 	return ctx.Err()
 }
 
-// decide takes a call that rules have filled in through the engine.
+// decide takes a call through the engine, which counts it even if it has been refused.
 func (s *Server) decide(d door, c *engine.Call, since time.Time) {
 	c.Command, c.Separable, c.RetriesSoon = s.FirstCommand+int(d), isSeparable(c), true
 	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since})
-	if c.Err != nil && len(c.Charges) > 0 {
+	switch {
+	case c.Err == nil:
+	case len(c.Charges) > 0:
 		s.WarnRarely("gateway", "a gateway's call got no decision", "cause", c.Err)
+	case c.Unmatched == rules.UnknownDomain:
+		s.WarnRarely("auth_domain", "/auth was asked about a domain that the rules lack, or that has no sources")
+	default:
+		s.WarnRarely("gateway_request", "refused a gateway's request", "cause", c.Err)
 	}
 }
 

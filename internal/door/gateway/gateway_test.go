@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -38,6 +40,7 @@ domain: d
 sources: {k: header Authorization}
 descriptors:
   - {key: k, rate_limit: {unit: year, requests_per_unit: 100}}
+  - {key: trial, shadow_mode: true, rate_limit: {unit: year, requests_per_unit: 100}}
 `
 
 // A fixture is a server on loopback, with the embedded store.
@@ -46,6 +49,7 @@ type fixture struct {
 	t                  *testing.T
 	grpcAddr, httpAddr string
 	clientTLS          *tls.Config
+	warnings           *sync.Map // has each message as a key
 }
 
 // fromAfar makes loopback connections seem to come from another host.
@@ -60,7 +64,7 @@ func (l fromAfar) Accept() (net.Conn, error) {
 
 func (distantConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 1} }
 
-// start calls hold, if it is not nil, before each decision.
+// start calls hold, if it is not nil, before each decision. The store is config.Engine, if that is set.
 func start(t *testing.T, config Config, distant bool, hold func()) *fixture {
 	path := filepath.Join(t.TempDir(), "rules.yaml")
 	err := os.WriteFile(path, []byte(testRules), 0o600)
@@ -70,7 +74,7 @@ func start(t *testing.T, config Config, distant bool, hold func()) *fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
-	store := memory.New(1000)
+	store := cmp.Or[engine.Store](config.Engine, memory.New(1000))
 	config.Metrics = metrics.New(func() float64 { return 0 })
 	config.Engine = meter.Wrap(engine.StoreFunc(func(r *engine.Request) {
 		if hold != nil {
@@ -79,7 +83,8 @@ func start(t *testing.T, config Config, distant bool, hold func()) *fixture {
 		store.Decide(r)
 	}), config.Metrics, Doors)
 	config.Identity, config.Ready = func() engine.Identity { return engine.Identity{} }, func() bool { return true }
-	config.Log, config.WarnRarely = slog.New(slog.DiscardHandler), func(string, string, ...any) {}
+	warnings := new(sync.Map)
+	config.Log, config.WarnRarely = slog.New(slog.DiscardHandler), func(_, message string, _ ...any) { warnings.Store(message, true) }
 	if config.MaxClients == 0 {
 		config.MaxClients = 100
 	}
@@ -92,7 +97,7 @@ func start(t *testing.T, config Config, distant bool, hold func()) *fixture {
 			listeners[i] = fromAfar{listeners[i]}
 		}
 	}
-	f := &fixture{Server: Start(config, listeners[0], listeners[1]), t: t, grpcAddr: listeners[0].Addr().String(), httpAddr: listeners[1].Addr().String()}
+	f := &fixture{Server: Start(config, listeners[0], listeners[1]), t: t, warnings: warnings, grpcAddr: listeners[0].Addr().String(), httpAddr: listeners[1].Addr().String()}
 	t.Cleanup(func() {
 		ended, cancel := context.WithCancel(context.Background())
 		cancel()
@@ -122,6 +127,11 @@ func requestFor(value string) *rls.RateLimitRequest {
 func (f *fixture) call(request *rls.RateLimitRequest, pairs ...string) error {
 	_, err := rls.NewRateLimitServiceClient(f.dial()).ShouldRateLimit(metadata.AppendToOutgoingContext(f.t.Context(), pairs...), request)
 	return err
+}
+
+// refused counts a door's requests that came to no store.
+func (f *fixture) refused(door string) int64 {
+	return metrics.Count(f.Metrics.Decisions.WithLabelValues(door, "error", "none"))
 }
 
 func (f *fixture) checkHealth(name string) healthpb.HealthCheckResponse_ServingStatus {
@@ -206,6 +216,15 @@ func TestProtectedMode(t *testing.T) {
 				t.Errorf("a prober was refused: %d", code)
 			}
 		})
+	}
+}
+
+func TestIstiosSidecarSpeaksForAnotherHost(t *testing.T) {
+	f := start(t, Config{Token: "t"}, false, nil)
+	for peer, local := range map[string]bool{"127.0.0.1:1": true, "[::1]:1": true, "127.0.0.6:1": false, "[::ffff:127.0.0.6]:1": false, "[::6]:1": false} {
+		if err := f.admit(peer, nil, ""); (err == nil) != local {
+			t.Errorf("%s: %v", peer, err)
+		}
 	}
 }
 

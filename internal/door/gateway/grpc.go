@@ -17,19 +17,22 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
 // streamWorkers is how many goroutines are kept for calls. A new one would first have to grow its stack.
 const streamWorkers = 256
 
+// maxReceivedBytes is where gRPC itself answers with an error, which Envoy takes for permission.
+// So it is past what a visitor can bring about: every descriptor filled with all its headers.
+const maxReceivedBytes = rules.MaxDescriptors * maxHeaderBytes
+
 func (s *Server) newGRPC() *grpc.Server {
 	options := []grpc.ServerOption{
 		grpc.InTapHandle(s.openStream), grpc.NumStreamWorkers(streamWorkers), grpc.WaitForHandlers(true),
-		grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxRecvMsgSize(maxReceivedBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(patience),
 		// A window of fixed size spares the pings with which gRPC would measure one.
 		grpc.StaticConnWindowSize(maxMessageBytes), grpc.StaticStreamWindowSize(64 << 10),
@@ -44,7 +47,7 @@ func (s *Server) newGRPC() *grpc.Server {
 	}
 	server := grpc.NewServer(options...)
 	s.health = health.NewServer()
-	// The generated handler would decode a message before it could be counted.
+	// The generated handler would decode the message itself: see decode.go.
 	service := rls.RateLimitService_ServiceDesc
 	handler := func(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		return s.serveGRPC(receive)
@@ -69,7 +72,7 @@ func (s *Server) openStream(ctx context.Context, info *tap.Info) (context.Contex
 		}
 	}
 	if info.FullMethodName == healthpb.Health_Watch_FullMethodName {
-		return ctx, nil
+		return awaitWatchRequest(ctx), nil
 	}
 	// This ends a call whose message never comes. The end of the stream cancels it.
 	ctx, cancel := context.WithTimeout(ctx, patience+s.Timeout)
@@ -81,14 +84,13 @@ func (s *Server) serveGRPC(receive func(any) error) (*rls.RateLimitResponse, err
 	// To a message with no fields, all are unknown, and it keeps their bytes.
 	var raw emptypb.Empty
 	if err := receive(&raw); err != nil {
+		// gRPC has answered already. This only counts the refusal.
+		_, _ = s.shouldRateLimit(grpcDoor, nil, BadRequest(status.Convert(err).Message()))
 		return nil, err
 	}
 	since := time.Now()
-	var response *rls.RateLimitResponse
-	request, err := decode(raw.ProtoReflect().GetUnknown())
-	if err == nil {
-		response, err = s.shouldRateLimit(grpcDoor, request)
-	}
+	request, err := decodeProto(raw.ProtoReflect().GetUnknown())
+	response, err := s.shouldRateLimit(grpcDoor, request, err)
 	if s.Observer != nil {
 		s.Observer.ServedGRPC(time.Since(since))
 	}
@@ -98,23 +100,9 @@ func (s *Server) serveGRPC(receive func(any) error) (*rls.RateLimitResponse, err
 	return response, nil
 }
 
-func decode(message []byte) (*rls.RateLimitRequest, error) {
-	if isCrowdedProto(message) {
-		return nil, errCrowded
-	}
-	request := new(rls.RateLimitRequest)
-	if err := proto.Unmarshal(message, request); err != nil {
-		return nil, BadRequest("the message is not a RateLimitRequest: " + err.Error())
-	}
-	return request, nil
-}
-
 func codeFor(err error) codes.Code {
 	if _, bad := errors.AsType[BadRequest](err); bad {
 		return codes.InvalidArgument
-	}
-	if errors.Is(err, engine.ErrOverloaded) {
-		return codes.ResourceExhausted
 	}
 	return codes.Unavailable
 }

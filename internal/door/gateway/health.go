@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -56,7 +57,24 @@ type healthService struct {
 	closing context.Context
 }
 
+// watchTimer is the key under which a watch's context has the timer that awaits its request.
+type watchTimer struct{}
+
+// awaitWatchRequest ends a watch whose request does not come in time. A deadline would end every watch.
+func awaitWatchRequest(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	return context.WithValue(ctx, watchTimer{}, time.AfterFunc(patience, cancel))
+}
+
 func (h healthService) Watch(request *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
+	stream.Context().Value(watchTimer{}).(*time.Timer).Stop()
+	// health.Server keeps every name that was ever watched, and anyone may watch.
+	name := request.Service
+	if !slices.Contains(healthNames, name) {
+		name = "unknown"
+	}
+	*request = healthpb.HealthCheckRequest{Service: name}
+
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	defer context.AfterFunc(h.closing, cancel)()

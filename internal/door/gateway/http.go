@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +16,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/cellproxy/cellproxy/internal/door/httpreply"
+	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
 // tokenHeader carries the token where Authorization is the client's own.
@@ -26,10 +29,24 @@ func (s *Server) newHTTP() *http.Server {
 	mux.Handle("/auth/{domain...}", s.protect(s.auth(http.StatusTooManyRequests)))
 	mux.Handle("/auth-403/{domain...}", s.protect(s.auth(http.StatusForbidden)))
 	return &http.Server{
-		Handler: mux, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: patience, WriteTimeout: 2*patience + s.Timeout,
+		Handler: s.refuseVisitorsRoute(mux), MaxHeaderBytes: maxHeaderBytes, ReadTimeout: patience, WriteTimeout: 2*patience + s.Timeout,
 		// Longer than gateways keep a connection, so that they are the ones to close it.
 		IdleTimeout: 5 * time.Minute,
 		ErrorLog:    log.New(rareLog{s}, "", 0),
+	}
+}
+
+// refuseVisitorsRoute keeps a visitor from choosing which of our routes answers for it.
+// Given a target such as a:http://host/healthcheck, Caddy asks for that URL in place of /auth.
+func (s *Server) refuseVisitorsRoute(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.RequestURI, "/") || r.Header["X-Forwarded-Uri"] == nil {
+			next.ServeHTTP(w, r)
+			return
+		}
+		c := engine.Call{Err: BadRequest("The request's target is not a path.")}
+		s.decide(authDoor, &c, time.Now())
+		httpreply.Problem(w, http.StatusBadRequest, c.Err.Error())
 	}
 }
 
@@ -64,14 +81,11 @@ func (s *Server) protect(next http.HandlerFunc) http.HandlerFunc {
 }
 
 func (s *Server) serveJSON(w http.ResponseWriter, r *http.Request) {
-	var response *rls.RateLimitResponse
-	var body []byte
 	request, err := readRequest(w, r)
+	response, err := s.shouldRateLimit(jsonDoor, request, err)
+	var body []byte
 	if err == nil {
-		response, err = s.shouldRateLimit(jsonDoor, request)
-	}
-	if err == nil {
-		body, err = marshal(response)
+		body, err = encodeJSON(response)
 	}
 	if err != nil {
 		httpreply.Problem(w, s.statusFor(err), err.Error())
@@ -89,47 +103,39 @@ func (s *Server) serveJSON(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body) // fails only if the client has gone
 }
 
-var (
-	errTooLarge = fmt.Errorf("the request is over %d MiB: send less", maxMessageBytes>>20)
-	errTooSlow  = fmt.Errorf("the request did not arrive within %v", patience)
-)
+// encodeJSON takes out the spaces that protojson puts in at random.
+func encodeJSON(response *rls.RateLimitResponse) ([]byte, error) {
+	spaced, err := protojson.Marshal(response)
+	if err != nil {
+		return nil, err
+	}
+	var body bytes.Buffer
+	err = json.Compact(&body, spaced)
+	return body.Bytes(), err
+}
+
+var errTooSlow = BadRequest(fmt.Sprintf("the request did not arrive within %v", patience))
 
 func readRequest(w http.ResponseWriter, r *http.Request) (*rls.RateLimitRequest, error) {
-	if r.ContentLength > maxMessageBytes {
-		return nil, errTooLarge
-	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessageBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
 		return nil, errTooLarge
-	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, errTooSlow
+	case err != nil:
+		return nil, BadRequest("the body cannot be read: " + err.Error())
 	}
-	if request := unmarshalPlain(body); request != nil && err == nil {
-		return request, nil
-	}
-	if isCrowdedJSON(body) {
-		return nil, errCrowded
-	}
-	request := new(rls.RateLimitRequest)
-	if err == nil {
-		err = protojson.Unmarshal(body, request)
-	}
-	if err != nil {
-		return nil, BadRequest(fmt.Sprintf("the body is not a RateLimitRequest in JSON: %.200s", err))
-	}
-	return request, nil
+	return decodeJSON(body)
 }
 
 func (s *Server) statusFor(err error) int {
 	_, bad := errors.AsType[BadRequest](err)
 	switch {
+	case errors.Is(err, errTooSlow) && !s.Only400:
+		return http.StatusRequestTimeout
 	case bad || s.Only400:
 		return http.StatusBadRequest
-	case errors.Is(err, errTooLarge):
-		return http.StatusRequestEntityTooLarge
-	case errors.Is(err, errTooSlow):
-		return http.StatusRequestTimeout
 	}
 	return http.StatusServiceUnavailable
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"io"
 	"net"
 	"sync"
 
@@ -11,7 +12,12 @@ import (
 type cappedListener struct {
 	net.Listener
 	server *Server
+	// refusal is written to it first.
+	refusal string
 }
+
+// busyResponse keeps a gateway from taking the closed connection for a sign that cellproxy is down.
+const busyResponse = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 func (l cappedListener) Accept() (net.Conn, error) {
 	s := l.server
@@ -27,6 +33,7 @@ func (l cappedListener) Accept() (net.Conn, error) {
 		s.connections.Add(-1)
 		s.Metrics.ClientsClosed.WithLabelValues("max_clients").Inc()
 		s.WarnRarely("gateway_clients", "refused a gateway's connection: raise the limit on open files, or --max-clients")
+		_, _ = io.WriteString(conn, l.refusal) // a new connection has room for it
 		_ = conn.Close()
 	}
 }

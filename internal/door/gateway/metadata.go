@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"strings"
+
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -28,7 +30,7 @@ func metadataOf(request *rls.RateLimitRequest, c *engine.Call, matches []rules.M
 		}
 		seen[rule] = true
 	}
-	all := fields{"domain": structpb.NewStringValue(request.Domain), "descriptors": list(descriptors)}
+	all := fields{"domain": text(request.Domain), "descriptors": list(descriptors)}
 	if request.HitsAddend != 0 {
 		all["hitsAddend"] = structpb.NewNumberValue(float64(request.HitsAddend))
 	}
@@ -41,7 +43,7 @@ func metadataOf(request *rls.RateLimitRequest, c *engine.Call, matches []rules.M
 func describe(d *common.RateLimitDescriptor) *structpb.Value {
 	var entries []*structpb.Value
 	for _, entry := range d.GetEntries() {
-		entries = append(entries, structpb.NewStringValue(entry.GetKey()+"="+entry.GetValue()))
+		entries = append(entries, text(entry.GetKey()+"="+entry.GetValue()))
 	}
 	described := fields{"entries": list(entries)}
 	if limit := d.GetLimit(); limit != nil {
@@ -65,6 +67,9 @@ func merge(into, from fields) {
 		}
 	}
 }
+
+// text makes s UTF-8, without which the response could not be sent.
+func text(s string) *structpb.Value { return structpb.NewStringValue(strings.ToValidUTF8(s, "\uFFFD")) }
 
 func list(values []*structpb.Value) *structpb.Value {
 	return structpb.NewListValue(&structpb.ListValue{Values: values})

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -61,6 +62,15 @@ func (s *Service) respond(request *rls.RateLimitRequest, c *engine.Call, matches
 		response.ResponseHeadersToAdd = append(response.ResponseHeadersToAdd, header(retryAfter, max(1, seconds(wait.RoundUp()))))
 	}
 	return response, false
+}
+
+// undecidedDenial has no statuses, as no limit is known to be over.
+func undecidedDenial(cause error) *rls.RateLimitResponse {
+	response := &rls.RateLimitResponse{OverallCode: overLimit}
+	if !errors.Is(cause, errTooLarge) {
+		response.ResponseHeadersToAdd = []*core.HeaderValue{header(retryAfter, 1)}
+	}
+	return response
 }
 
 func isUnmatched(m rules.Match) bool { return len(m.Charges) == 0 && !m.Unlimited }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	envoytype "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/door/httpreply"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
@@ -55,24 +57,42 @@ type BadRequest string
 
 func (e BadRequest) Error() string { return string(e) }
 
-// shouldRateLimit is the service, for gRPC and /json.
-func (s *Server) shouldRateLimit(d door, request *rls.RateLimitRequest) (response *rls.RateLimitResponse, err error) {
+// shouldRateLimit is the service, for gRPC and /json. readErr is why there is no request.
+func (s *Server) shouldRateLimit(d door, request *rls.RateLimitRequest, readErr error) (response *rls.RateLimitResponse, err error) {
 	since := time.Now()
-	c := engine.Call{Options: engine.Options{Strict: s.Strict}}
-	var matches []rules.Match
+	c := engine.Call{Options: engine.Options{Strict: s.Strict}, Err: readErr}
 	var descriptors []rules.Descriptor
-	if descriptors, c.Err = descriptorsOf(request); c.Err == nil {
+	var matches []rules.Match
+	if c.Err == nil {
+		descriptors, c.Err = descriptorsOf(request)
+	}
+	if c.Err == nil {
 		matches = s.Rules.Set().ApplyEach(&c, request.Domain, descriptors)
 	}
 	s.decide(d, &c, since)
+
 	shadowed := false
-	if c.Err == nil {
+	switch {
+	case c.Err == nil:
 		response, shadowed = s.respond(request, &c, matches)
+	case s.deniesUndecided(&c):
+		response = undecidedDenial(c.Err)
+	default:
+		err = c.Err
 	}
 	if s.Observer != nil {
 		s.Observer.Decided(&c, shadowed)
 	}
-	return response, c.Err
+	return response, err
+}
+
+// deniesUndecided reports whether visitors may have caused a call's error. A gateway lets
+// a request through on an error, so those are denials, unless no limit could have denied.
+func (s *Service) deniesUndecided(c *engine.Call) bool {
+	if s.Shadow {
+		return false
+	}
+	return errors.Is(c.Err, errTooLarge) || httpreply.IsExcess(c.Err) && c.Binding() >= 0
 }
 
 func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
@@ -82,7 +102,7 @@ func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
 	case n == 0:
 		return nil, BadRequest("the request has no descriptors: give at least one")
 	case n > rules.MaxDescriptors:
-		return nil, BadRequest(fmt.Sprintf("the request has %d descriptors: send at most %d", n, rules.MaxDescriptors))
+		return nil, errCrowded
 	}
 	descriptors := make([]rules.Descriptor, len(request.Descriptors))
 	for i, given := range request.Descriptors {

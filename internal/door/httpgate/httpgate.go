@@ -93,7 +93,7 @@ func (g *Gate[Decision]) Fail(w http.ResponseWriter, r *http.Request, err error)
 		return true
 	case errors.Is(err, gcra.ErrInvalid):
 		httpreply.Problem(w, http.StatusInternalServerError, "The rate limit for this request is misconfigured.")
-	case g.FailOpen && !abandoned:
+	case g.FailOpen && !abandoned && !httpreply.IsExcess(err):
 		return true
 	default:
 		httpreply.Unavailable(w)

@@ -1,10 +1,12 @@
 package httpreply
 
 import (
+	"errors"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 )
 
 // Describe returns the decision on a call that rules made, or false if no limit
@@ -25,6 +27,13 @@ func Describe(c *engine.Call) (d Decision, limited bool) {
 		}
 	}
 	return d, true
+}
+
+// IsExcess reports whether a call failed because too much was asked: too many calls at
+// once, too many keys, or too long a key. Visitors can bring that about, so it must
+// never let a request through, as an outage may.
+func IsExcess(err error) bool {
+	return errors.Is(err, engine.ErrOverloaded) || errors.Is(err, keyspace.ErrFull) || errors.Is(err, keyspace.ErrKeyTooLong)
 }
 
 func policyOf(charge *engine.Charge) Policy {

@@ -1,0 +1,19 @@
+package httpgate
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/cellproxy/cellproxy/gcra"
+	"github.com/cellproxy/cellproxy/internal/engine"
+)
+
+func TestFailOpenServesNothingThatVisitorsCaused(t *testing.T) {
+	gate := Gate[struct{}]{FailOpen: true, Observe: func(*http.Request, struct{}, error) {}}
+	for err, want := range map[error]bool{engine.ErrOutage: true, engine.ErrOverloaded: false, gcra.ErrFull: false} {
+		if served := gate.Fail(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil), err); served != want {
+			t.Errorf("%v: served is %v", err, served)
+		}
+	}
+}
