@@ -124,10 +124,11 @@ func TestTheFrontServerKeepsASitesOwnGuards(t *testing.T) {
 	}
 }
 
-func startCaddy(t *testing.T, cellproxy, app string) (addr string) {
+// startCaddy runs the shipped file. edits change it.
+func startCaddy(t *testing.T, cellproxy, app string, edits ...string) (addr string) {
 	dir, addr := t.TempDir(), testredis.FreeAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
-	site := example(t, "Caddyfile", "127.0.0.1:8380", cellproxy, "127.0.0.1:3000", app, ":8000", ":"+port)
+	site := example(t, "Caddyfile", append(edits, "127.0.0.1:8380", cellproxy, "127.0.0.1:3000", app, ":8000", ":"+port)...)
 	config := saveFile(t, filepath.Join(dir, "Caddyfile"), "{\nadmin off\ndefault_bind 127.0.0.1\n}\n"+site)
 	cmd := exec.Command(needProgram(t, "caddy"), "run", "--config", config)
 	cmd.Env = append(cmd.Environ(), "HOME="+dir, "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir)
@@ -149,7 +150,7 @@ func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
 	}{
 		"nginx": {func(t *testing.T, cellproxy string) string { return startNginxSite(t, cellproxy, app.URL) }, 200},
 		"nginx, failing closed": {func(t *testing.T, cellproxy string) string {
-			return startNginxSite(t, cellproxy, app.URL, "error_page 502 504 = @cellproxy_down;", "")
+			return startNginxSite(t, cellproxy, app.URL, "return 204;  # While it is down", "return 500;  #")
 		}, 500},
 		"caddy": {func(t *testing.T, cellproxy string) string { return startCaddy(t, cellproxy, app.URL) }, 502},
 	} {
@@ -187,4 +188,32 @@ func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNginxAdmitsNothingWhileCellproxyIsBusy(t *testing.T) {
+	app := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer app.Close()
+	expectRefusal := func(t *testing.T, cellproxy string, edits ...string) {
+		if got := fetch(t, http.MethodGet, "http://"+startNginxSite(t, cellproxy, app.URL, edits...)+"/app", ""); got.status != http.StatusInternalServerError {
+			t.Errorf("got %+v", got)
+		}
+	}
+	t.Run("it is slow", func(t *testing.T) {
+		server := testredis.Start(t)
+		p := startProxy(t, withGateways(t, authRules, proxy.Config{Upstream: server.Addr}))
+		server.Freeze(t)
+		defer server.Thaw(t)
+		expectRefusal(t, p.HTTPAddr().String(), "proxy_read_timeout 2s", "proxy_read_timeout 100ms")
+	})
+	t.Run("it hangs up", func(t *testing.T) {
+		rude := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+		defer rude.Close()
+		expectRefusal(t, rude.Listener.Addr().String())
+	})
+	t.Run("it has all the connections that it may", func(t *testing.T) {
+		p := startProxy(t, withGateways(t, authRules, proxy.Config{MaxClients: 1}))
+		dial(t, p.HTTPAddr().String())
+		eventually(t, "the connection is counted", func() bool { return p.metric("cellproxy_clients") == 1 })
+		expectRefusal(t, p.HTTPAddr().String())
+	})
 }
