@@ -26,6 +26,22 @@ func ExampleLimit() {
 	}
 }
 
+func ExamplePermit() {
+	client := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	permit := redis.NewScript(lua.Permit())
+
+	ctx, keys := context.Background(), []string{"exports"}
+	reply, err := permit.Run(ctx, client, keys, "CL.ACQUIRE", 3, "30s", "job-17").Int64Slice()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if reply[0] == 1 {
+		fmt.Println("three exports are running already")
+		return
+	}
+	defer permit.Run(ctx, client, keys, "CL.RELEASE", "job-17")
+}
+
 func ExampleLibrary() {
 	for line := range strings.Lines(lua.Library()) {
 		if rest, ok := strings.CutPrefix(line, "redis.register_function('"); ok {

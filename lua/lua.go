@@ -22,6 +22,10 @@ func Limit() string { return script.Source("limit") }
 // command's name and its other arguments. Its replies and errors are the command's.
 func RL() string { return script.Source("rl") }
 
+// Permit returns CL.ACQUIRE and CL.RELEASE as a script. It takes one key, and then a
+// command's name and its other arguments. Its replies and errors are the command's.
+func Permit() string { return script.Source("permit") }
+
 // Library returns the scripts as the Redis 7 function library "cellproxy", for
 // FUNCTION LOAD. Its functions are cl_throttle, cl_limit, rl and cl_permit.
 func Library() string {

@@ -11,7 +11,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
-	"github.com/cellproxy/cellproxy/internal/store/redis/script"
 	"github.com/cellproxy/cellproxy/lua"
 )
 
@@ -25,8 +24,8 @@ var scripts = []struct {
 	{"throttle.lua", "cl_throttle", lua.Throttle(), "a", "15 30 60", "0 16 15 -1 2", "Cell error: Store error: Couldn't parse as integer: bad"},
 	{"limit.lua", "cl_limit", lua.Limit(), "b c", "100 1m AND 50 1d USING log COST 2", "0 50 48 0 86400000 1", "ERR unknown option 'bad'"},
 	{"rl.lua", "rl", lua.RL(), "d", "RL.SESSIONIZE 2 60 AT 7", "2 7000", "ERR unknown option 'bad'"},
-	{"permit.lua", "cl_permit", script.Source("permit"), "f", "CL.ACQUIRE 3 30s job", "0 3 2 0", "ERR wrong number of arguments"},
-	{"permit.lua", "cl_permit", script.Source("permit"), "g", "release job", "0", "ERR wrong number of arguments"},
+	{"permit.lua", "cl_permit", lua.Permit(), "f", "CL.ACQUIRE 3 30s job", "0 3 2 0", "ERR wrong number of arguments"},
+	{"permit.lua", "cl_permit", lua.Permit(), "g", "release job", "0", "ERR wrong number of arguments"},
 	{"rl.lua", "rl", lua.RL(), "e", "reduce 2 60", "2", "ERR unknown option 'bad'"},
 }
 

@@ -21,7 +21,6 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 	"github.com/cellproxy/cellproxy/internal/store/redis/batch"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
-	"github.com/cellproxy/cellproxy/internal/store/redis/script"
 	"github.com/cellproxy/cellproxy/lua"
 )
 
@@ -164,7 +163,7 @@ func Reply(c *engine.Call) string {
 
 var limitScript, rlScript = redis.NewScript(lua.Limit()), redis.NewScript(lua.RL())
 
-var permitScript = redis.NewScript(script.Source("permit"))
+var permitScript = redis.NewScript(lua.Permit())
 
 // eval moves the command's keys to KEYS.
 func (p *Place) eval(t testing.TB, args []string) string {
