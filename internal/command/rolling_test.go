@@ -168,6 +168,7 @@ func TestABatchCarriesACountOverAsItsCallsWould(t *testing.T) {
 				for range 1 + r.IntN(8) {
 					places[0].Rules = pick(r, versions...).Set
 					c := parse(t, places[0], "CL.CHECK api user=%d COST %d", seed, pick(r, 1, 1, 2))
+					c.Strict = r.IntN(8) == 0
 					inGo, inLua = append(inGo, c), append(inLua, c.Clone())
 				}
 				places[0].Decide(t, inGo...)
@@ -188,6 +189,27 @@ func TestABatchCarriesACountOverAsItsCallsWould(t *testing.T) {
 			}
 			if admitted > together {
 				t.Fatalf("%s, seed %d: %d admitted by limits of %d together", algorithm, seed, admitted, together)
+			}
+		}
+	}
+}
+
+// Strict is how "cellproxy envoy" charges under STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT.
+func TestAStrictDenialByALowerCountWipesNothing(t *testing.T) {
+	for _, p := range limitstest.Start(t)[:2] {
+		for _, algorithm := range algorithms {
+			limit := "unit: day, algorithm: " + algorithm
+			versions, admitted := []version{newVersion(t, 2, day, limit), newVersion(t, 10, day, limit)}, 0
+			for turn := range 60 {
+				p.Rules = versions[turn%2].Set
+				c := parse(t, p, "CL.CHECK api user=1 AT 0")
+				c.Strict = true
+				if p.Decide(t, c); c.Allowed() {
+					admitted++
+				}
+			}
+			if admitted > 12 {
+				t.Errorf("%s, %s: %d admitted by limits of 2 and 10", p.Name, algorithm, admitted)
 			}
 		}
 	}

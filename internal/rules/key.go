@@ -10,7 +10,8 @@ import (
 //	cl:ALGORITHM:DOMAIN:NAME=VALUE:NAME~PATTERN...[:LIMIT]
 //
 // LIMIT is the name of an entry of rate_limits. It has no = or ~, and every part before it has one.
-// A request's own limit has ~UNIT in that place, unless it shares the rule's counter.
+// A request's own limit has ~UNIT in that place, such as ~minute or ~15minute,
+// unless it shares the rule's counter.
 // A long VALUE is ~ and its hash, and so are all the entries of a request's own limit if they are long.
 // No value can pass for a hash, since its own ~ is escaped.
 // The algorithm is in the key because a store refuses state that another algorithm wrote.

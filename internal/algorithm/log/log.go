@@ -122,7 +122,7 @@ func decide(held algorithm.State, l algorithm.Limit, r algorithm.Request) (v alg
 	v.Denied = s.held+r.Cost > l.Capacity
 	if r.Counts(v.Denied) {
 		most := l.Capacity
-		if r.Force {
+		if r.Force || l.Carry { // another limit on the key may have a greater capacity
 			most = maxHeld
 		}
 		added, v.Reset = min(r.Cost, most), leaves(stamp)

@@ -74,7 +74,8 @@ local function log(key, count, period)
 
   local denied, added, wait, write = cost > count - held, 0, 0
   if counts(denied) then
-    local most = force and maxHeld or count
+    -- Under carry, another limit on the key may have a greater count.
+    local most = (force or carry) and maxHeld or count
     added, reset = min(cost, most), stamp + period - now
     local kept = min(held, most - added)
     local from, folded = kept < held and holder(kept) or oldest

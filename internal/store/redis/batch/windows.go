@@ -32,11 +32,11 @@ func windowForm(c *engine.Call) *form {
 	l := &charge.Limit
 	// Shadow and Quota make no difference to how a lone limit counts.
 	switch {
-	case len(c.Charges) > 1, c.Peek, c.Strict, c.Replay:
+	case len(c.Charges) > 1, c.Peek, c.Replay:
 		return nil
 	case charge.Cost < 1, charge.Cost > l.Capacity:
 		return nil
-	case charge.Force && l.Algorithm != fixed.Algorithm:
+	case countsDenial(c) && l.Algorithm != fixed.Algorithm:
 		return nil
 	}
 	if l.Algorithm == sliding.Algorithm && l.Capacity >= algorithm.MaxInteger/l.Period {
@@ -48,9 +48,12 @@ func windowForm(c *engine.Call) *form {
 	return windowForms[l.Algorithm]
 }
 
+// countsDenial reports whether a lone charge counts even if it is denied.
+func countsDenial(c *engine.Call) bool { return c.Charges[0].Force || c.Strict }
+
 func addWindow(steps []step, c *engine.Call) []step {
 	charge := &c.Charges[0]
-	kind := flag(charge.Limit.Algorithm == sliding.Algorithm) + 2*flag(charge.Force) + 4*flag(charge.Limit.Carry) // see windows.lua
+	kind := flag(charge.Limit.Algorithm == sliding.Algorithm) + 2*flag(countsDenial(c)) + 4*flag(charge.Limit.Carry) // see windows.lua
 	return addStep(steps, [4]int64{charge.Cost, charge.Limit.Capacity, charge.Limit.Period, int64(kind)})
 }
 

@@ -7,7 +7,7 @@
 --                    current key has another
 --          times     how often to try it
 --          cost, capacity, period
---          kind      0 for fixed, 1 for sliding, and 2 for fixed with FORCE;
+--          kind      0 for fixed, 1 for sliding, and 2 for fixed with FORCE or STRICT;
 --                    plus 4 to carry a count over, as in request.lua
 -- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its
 --        value before the call (0 for none), followed by the error if the write
