@@ -1,6 +1,7 @@
 package released
 
 import (
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -17,7 +18,7 @@ import (
 func TestEveryMetricKeepsItsNameTypeAndLabels(t *testing.T) {
 	release := releasedTree(t)
 	server := testredis.Start(t)
-	args := []string{"--upstream", server.Addr, "--rules", rulesFile, "--max-clients", strconv.Itoa(maxClients)}
+	args := []string{"--upstream", server.Addr, "--rules", rulesFolder, "--max-clients", strconv.Itoa(maxClients)}
 	released, current := release.start(t, args...), currentTree(t).start(t, args...)
 
 	// A metric with labels is absent until something has been counted in it.
@@ -26,6 +27,7 @@ func TestEveryMetricKeepsItsNameTypeAndLabels(t *testing.T) {
 			must(t, p.client.Do(t.Context(), arguments("CL.CHECK d closed=a AND trial=a")...).Err())
 			must(t, p.client.Do(t.Context(), arguments("CL.CHECK d log="+p.name+" AND trial=a")...).Err())
 		}
+		must(t, p.client.Do(t.Context(), arguments("CL.CHECK d unmatched=a")...).Err())
 		must(t, p.cmd.Process.Signal(syscall.SIGHUP))
 		overfill(t, p)
 	}
@@ -36,21 +38,37 @@ func TestEveryMetricKeepsItsNameTypeAndLabels(t *testing.T) {
 		}
 	}
 
+	// Only the embedded store has a snapshot's metrics.
+	releasedSaver, currentSaver := startSaving(t, release), startSaving(t, currentTree(t))
+
 	var want scrape
 	documented := documentedMetrics(t, release)
 	if !eventually(func() bool {
-		want = released.scrape(t)
+		want = scrapeAll(t, released, releasedSaver)
 		return !slices.ContainsFunc(documented, func(name string) bool { return want.types[name] == "" })
 	}) {
 		t.Fatalf("this test must make the release show all of %v, but it shows %v", documented, want.types)
 	}
 	var lost []string
 	if !eventually(func() bool {
-		lost = lostMetrics(want, current.scrape(t))
+		lost = lostMetrics(want, scrapeAll(t, current, currentSaver))
 		return len(lost) == 0
 	}) {
 		t.Errorf("the release has these, and the current binary does not:\n%s", strings.Join(lost, "\n"))
 	}
+}
+
+func startSaving(t *testing.T, tr tree) *process {
+	p := tr.start(t, "--snapshot", filepath.Join(t.TempDir(), "snapshot"), "--snapshot-interval", "1s")
+	must(t, p.client.Do(t.Context(), arguments("CL.THROTTLE k 1 1 60")...).Err())
+	return p
+}
+
+func scrapeAll(t *testing.T, first, second *process) scrape {
+	all, more := first.scrape(t), second.scrape(t)
+	maps.Copy(all.types, more.types)
+	maps.Copy(all.values, more.values)
+	return all
 }
 
 const maxClients = 3

@@ -8,7 +8,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 )
 
-var releasedAlgorithms = []string{"gcra", "fixed", "sliding", "counters", "log"}
+var firstAlgorithms = []string{"gcra", "fixed", "sliding", "counters", "log"}
 
 func (p *process) do(t *testing.T, format string, args ...any) string {
 	reply, err := p.client.Do(t.Context(), arguments(fmt.Sprintf(format, args...))...).Result()
@@ -18,15 +18,16 @@ func (p *process) do(t *testing.T, format string, args ...any) string {
 	return fmt.Sprint(reply)
 }
 
+// startBoth starts the first release and the working tree, on one Redis.
 func startBoth(t *testing.T) (released, current *process) {
-	release, args := releasedTree(t), []string{"--upstream", testredis.Start(t).Addr}
+	release, args := firstTree(t), []string{"--upstream", testredis.Start(t).Addr}
 	return release.start(t, args...), currentTree(t).start(t, args...)
 }
 
-func TestTheReleaseRefusesNewerValuesAndKeepsThem(t *testing.T) {
+func TestTheFirstReleaseRefusesNewerValuesAndKeepsThem(t *testing.T) {
 	released, current := startBoth(t)
 	reads := []string{"CL.THROTTLE %s 9 1 3600", "RL.REDUCE %s 5 60"}
-	for _, algorithm := range releasedAlgorithms {
+	for _, algorithm := range firstAlgorithms {
 		reads = append(reads, "CL.LIMIT %s 5 1d USING "+algorithm, "CL.LIMIT %s 5 1d STRICT USING "+algorithm)
 	}
 	for key, write := range map[string]string{"calendar": "CL.LIMIT %s 5 1y USING calendar AT 0", "permits": "CL.ACQUIRE %s 5 1d a"} {
@@ -42,9 +43,9 @@ func TestTheReleaseRefusesNewerValuesAndKeepsThem(t *testing.T) {
 	}
 }
 
-func TestTheReleaseReadsOverdrawnAndRefundedValuesAlike(t *testing.T) {
+func TestTheFirstReleaseReadsOverdrawnAndRefundedValuesAlike(t *testing.T) {
 	released, current := startBoth(t)
-	for _, algorithm := range releasedAlgorithms {
+	for _, algorithm := range firstAlgorithms {
 		limit, now := "CL.LIMIT "+algorithm+" 3 1h USING "+algorithm, int64(1_800_000_000_000)
 		for _, cost := range []int64{1, 1, 1, 1, 1, 1, -2, 7, -9, -1, -5, 2, 1<<53 - 1, 1, -1 << 52, 1 - 1<<53} {
 			now += 240_000

@@ -13,12 +13,16 @@ import (
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 )
 
-// releasedCommit is the last release. Move it forward with each new one.
-const releasedCommit = "00b316aa986c8c39f354cb341f79731f62fc3503"
+const (
+	// releasedCommit is the last release. Move it forward with each new one.
+	releasedCommit = "dcc41bfed43e6c64cca8771ac3609cee507bafc4"
+	// firstCommit is the first release, whose stored state must open for good.
+	firstCommit = "00b316aa986c8c39f354cb341f79731f62fc3503"
+)
 
 const checkoutRoot = "../../.."
 
-// scratchDir holds the release's source and both binaries.
+// scratchDir holds the releases' sources and the binaries.
 var scratchDir string
 
 func TestMain(m *testing.M) {
@@ -43,13 +47,8 @@ var errNoHistory = errors.New("the released commit is not in git's history: test
 
 var (
 	buildCurrent  = sync.OnceValues(func() (tree, error) { return build("current", checkoutRoot) })
-	buildReleased = sync.OnceValues(func() (tree, error) {
-		dir, err := exportRelease()
-		if err != nil {
-			return tree{}, err
-		}
-		return build("released", dir)
-	})
+	buildReleased = sync.OnceValues(func() (tree, error) { return buildCommit("released", releasedCommit) })
+	buildFirst    = sync.OnceValues(func() (tree, error) { return buildCommit("first", firstCommit) })
 )
 
 func currentTree(t *testing.T) tree {
@@ -59,27 +58,33 @@ func currentTree(t *testing.T) tree {
 	return current
 }
 
-func releasedTree(t *testing.T) tree {
+func releasedTree(t *testing.T) tree { return fromHistory(t, buildReleased) }
+
+func firstTree(t *testing.T) tree { return fromHistory(t, buildFirst) }
+
+func fromHistory(t *testing.T, build func() (tree, error)) tree {
 	t.Helper()
-	released, err := buildReleased()
+	release, err := build()
 	required, _ := strconv.ParseBool(os.Getenv("CELLPROXY_TEST_REQUIRE"))
 	if errors.Is(err, errNoHistory) && !required {
 		t.Skip(err)
 	}
 	must(t, err)
-	return released
+	return release
 }
 
-func exportRelease() (dir string, err error) {
-	if _, err := run(checkoutRoot, "git", "cat-file", "-e", releasedCommit); err != nil {
-		return "", fmt.Errorf("%w (%w)", errNoHistory, err)
+func buildCommit(name, commit string) (tree, error) {
+	if _, err := run(checkoutRoot, "git", "cat-file", "-e", commit); err != nil {
+		return tree{}, fmt.Errorf("%w (%w)", errNoHistory, err)
 	}
-	archive := filepath.Join(scratchDir, "source.tar")
-	if _, err := run(checkoutRoot, "git", "archive", "--prefix=source/", "--output="+archive, releasedCommit); err != nil {
-		return "", err
+	archive, source := filepath.Join(scratchDir, name+".tar"), name+"-source"
+	if _, err := run(checkoutRoot, "git", "archive", "--prefix="+source+"/", "--output="+archive, commit); err != nil {
+		return tree{}, err
 	}
-	_, err = run(scratchDir, "tar", "-xf", archive)
-	return filepath.Join(scratchDir, "source"), err
+	if _, err := run(scratchDir, "tar", "-xf", archive); err != nil {
+		return tree{}, err
+	}
+	return build(name, filepath.Join(scratchDir, source))
 }
 
 func build(name, dir string) (tree, error) {

@@ -13,7 +13,11 @@ import (
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 )
 
-const rulesFile = "testdata/rules.yaml"
+// The first release reads only firstRules. The last reads the whole folder.
+const (
+	rulesFolder = "testdata"
+	firstRules  = "testdata/rules.yaml"
+)
 
 // A scenario is commands that are sent round and round. In them, $KEY is a name of the run's own,
 // and $MS and $SECONDS are a clock that moves on with each call.
@@ -22,7 +26,8 @@ type scenario struct {
 	commands []string
 }
 
-func scenarios() []scenario {
+// firstScenarios use only what the first release has.
+func firstScenarios() []scenario {
 	all := []scenario{
 		{"CL.THROTTLE", []string{"CL.THROTTLE $KEY 9 1 3600", "CL.THROTTLE $KEY 9 1 3600 3", "CL.THROTTLE $KEY 9 1 3600 0", "CL.THROTTLE $KEY 9 1 3600 -1", "CL.THROTTLE $KEY 9 1 3600 2"}},
 		{"CL.LIMIT MAXWAIT", []string{"CL.LIMIT $KEY 5 1m MAXWAIT 30s AT $MS"}},
@@ -34,11 +39,24 @@ func scenarios() []scenario {
 		{"RL.SESSIONIZE", []string{"RL.SESSIONIZE $KEY 5 30 AT $SECONDS"}},
 		{"RL.PSESSIONIZE", []string{"RL.PSESSIONIZE $KEY 5 30000 AT $MS"}},
 	}
-	for _, algorithm := range releasedAlgorithms {
+	for _, algorithm := range firstAlgorithms {
 		limit := "CL.LIMIT $KEY 8 1m USING " + algorithm + " AT $MS"
 		all = append(all,
 			scenario{"CL.LIMIT " + algorithm, []string{limit, limit + " COST 2", limit + " PEEK", limit, limit + " STRICT"}},
 			scenario{"CL.CHECK " + algorithm, []string{"CL.CHECK d " + algorithm + "=$KEY AT $MS"}})
+	}
+	return all
+}
+
+// allScenarios add what the last release has.
+func allScenarios() []scenario {
+	all := append(firstScenarios(),
+		scenario{"CL.LIMIT calendar", []string{"CL.LIMIT $KEY 40 1d USING calendar AT $MS"}},
+		scenario{"CL.CHECK with several limits", []string{"CL.CHECK e account=$KEY AT $MS"}},
+		scenario{"permits", []string{"CL.ACQUIRE $KEY 12 1h $MS", "CL.ACQUIRE $KEY 12 1h mine", "CL.RELEASE $KEY mine"}})
+	for _, algorithm := range firstAlgorithms {
+		limit := "CL.LIMIT $KEY 8 1m USING " + algorithm + " AT $MS"
+		all = append(all, scenario{"FORCE and refunds, " + algorithm, []string{limit, limit + " COST 3 FORCE", limit + " COST -2"}})
 	}
 	return all
 }
@@ -58,11 +76,15 @@ var deliveries = []delivery{
 
 // During an upgrade both versions serve the same keys, and no client may be able to tell.
 func TestBinariesThatTakeTurnsAnswerAsTheReleaseAlone(t *testing.T) {
-	release := releasedTree(t)
-	args := []string{"--upstream", testredis.Start(t).Addr, "--rules", rulesFile}
+	t.Run("the last release", func(t *testing.T) { compareTurns(t, releasedTree(t), rulesFolder, allScenarios()) })
+	t.Run("the first release", func(t *testing.T) { compareTurns(t, firstTree(t), firstRules, firstScenarios()) })
+}
+
+func compareTurns(t *testing.T, release tree, rules string, scenarios []scenario) {
+	args := []string{"--upstream", testredis.Start(t).Addr, "--rules", rules}
 	released, current := release.start(t, args...), currentTree(t).start(t, args...)
 
-	for i, s := range scenarios() {
+	for i, s := range scenarios {
 		for j, d := range deliveries {
 			t.Run(s.name+"/"+d.name, func(t *testing.T) {
 				want := takeTurns(t, s.calls(fmt.Sprintf("alone-%d-%d", i, j)), d, released)
@@ -118,6 +140,9 @@ func takeTurns(t *testing.T, calls []string, d delivery, processes ...*process) 
 // comparableReply rounds CL.THROTTLE's two times, because it has no AT and follows the real clock.
 func comparableReply(t *testing.T, cmd *redis.Cmd) string {
 	t.Helper()
+	if cmd.Name() == "cl.acquire" {
+		return fmt.Sprint(cmd.Val().([]any)[:3]) // the rest is times by the real clock
+	}
 	if cmd.Name() != "cl.throttle" {
 		return fmt.Sprint(cmd.Val())
 	}
