@@ -27,7 +27,7 @@ test-matrix: programs
 	[ -z "$$failed" ] || { echo "FAIL on$$failed"; exit 1; }
 
 test-clients: redis
-	scripts/need.sh redis-tools python3-redis ruby-redis php-cli php-redis node-redis
+	scripts/need.sh redis-tools python3-redis ruby-redis php-cli php-redis node-redis python3-rq python3-celery
 	$(GOTEST) -tags clients -run Clients ./integration/...
 
 soak: redis

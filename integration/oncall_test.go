@@ -341,7 +341,7 @@ func TestOnCallCommandsInAnOutage(t *testing.T) {
 	signedIn(t, p, "bob")
 	stopRedis(t, server, p)
 	ada, bob := signedIn(t, p, "ada"), signedIn(t, p, "bob")
-	const away = "-ERR ...Redis is unavailable..."
+	const away = "-...Redis is unavailable..."
 	for _, free := range []string{"CL.RESET d user=ada", "DEL " + adaKey} {
 		ada.expect("CL.CHECK d user=ada COST 2", checkAllowed)
 		bob.expect(free, away)

@@ -230,7 +230,7 @@ func TestPoliciesAnswerEveryLimiterCommand(t *testing.T) {
 		p := startProxy(t, proxy.Config{Upstream: server.Addr, OnOutage: policy})
 		dial(t, p.addr).expect("CL.LIMIT a 1 1h USING log", want[0], "CL.LIMIT a 1 1h USING log", want[1],
 			"RL.REDUCE b 5 3600", want[2], "RL.REDUCE b 5 3600", want[3],
-			"GET a", "-ERR cellproxy: Redis is unavailable: ...", "CL.THROTTLE k 1 x 1", "-Cell error: Store error: Couldn't parse as integer: x")
+			"CL.THROTTLE k 1 x 1", "-Cell error: Store error: Couldn't parse as integer: x")
 	}
 }
 

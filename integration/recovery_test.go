@@ -9,7 +9,7 @@ import (
 	"github.com/cellproxy/cellproxy/proxy"
 )
 
-const unvouchedReply = "-ERR cellproxy: Redis is unavailable, and these credentials ..."
+const unvouchedReply = "-LOADING cellproxy: Redis is unavailable, and these credentials ..."
 
 func TestAnOutageLetsInOnlyCredentialsThatRedisAccepted(t *testing.T) {
 	t.Parallel()
@@ -116,7 +116,7 @@ func TestRecoverySignsClientsInAgain(t *testing.T) {
 			t.Errorf("a client stays connected after %s", want)
 		}
 	}
-	inMulti.expect("SET half 1", "-ERR ...", "EXEC", "-EXECABORT ...", "EXISTS half k", "0")
+	inMulti.expect("SET half 1", "-LOADING ...", "EXEC", "-EXECABORT ...", "EXISTS half k", "0")
 	dial(t, server.Addr).expect("SELECT 5", "OK", "EXISTS before during", "2")
 }
 

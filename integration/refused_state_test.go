@@ -15,12 +15,11 @@ func TestAStateChangeThatCannotBeMadeClosesTheClient(t *testing.T) {
 	server := testredis.Start(t)
 	server.Kill(t)
 	tests := []struct{ policy, change string }{
-		{"error", "SELECT 3"},
-		{"error", "CLIENT TRACKING ON"},
+		{"error", "CLIENT REPLY OFF"},
 		{"error", "WATCH k"},
 		{"allow", "WATCH k"},
 		{"allow", "CLIENT REPLY OFF"},
-		{"allow", "SUBSCRIBE news"},
+		{"allow", "MONITOR"},
 		{"allow", "READONLY"},
 	}
 	proxies := map[string]*sidecar{}
@@ -30,7 +29,9 @@ func TestAStateChangeThatCannotBeMadeClosesTheClient(t *testing.T) {
 	clients := make([]*wire, len(tests))
 	for i, tt := range tests {
 		clients[i] = dial(t, proxies[tt.policy].addr)
-		clients[i].expect(tt.change, "-ERR ...")
+		if clients[i].send(tt.change); !clients[i].closed() {
+			t.Errorf("under %s, %s did not close the client", tt.policy, tt.change)
+		}
 	}
 	server.Restart(t)
 	for _, p := range proxies {
@@ -42,6 +43,18 @@ func TestAStateChangeThatCannotBeMadeClosesTheClient(t *testing.T) {
 		}
 	}
 	dial(t, server.Addr).expect("GET astray", "nil")
+}
+
+func TestASelectWhileRedisIsAwayIsMadeWhenItIsBack(t *testing.T) {
+	t.Parallel()
+	server, p := startPair(t)
+	stopRedis(t, server, p)
+	w := dial(t, p.addr)
+	w.expect("SELECT 3", "OK")
+	server.Restart(t)
+	awaitRedisDecides(t, p)
+	w.expect("INCR n", "1")
+	dial(t, server.Addr).expect("GET n", "nil", "SELECT 3", "OK", "GET n", "1")
 }
 
 func TestAClientWhoseSignInWasRefusedDoesNotGoOnAsDefault(t *testing.T) {

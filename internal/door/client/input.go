@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"time"
@@ -26,6 +27,8 @@ type input struct {
 	firstRead time.Time
 	// finishing says that the request in hand is the last.
 	finishing bool
+	// ahead is what ReadAhead has taken from the socket, and Read has yet to return.
+	ahead bytes.Buffer
 }
 
 func (in *input) Read(p []byte) (int, error) {
@@ -34,7 +37,7 @@ func (in *input) Read(p []byte) (int, error) {
 	}
 	c := in.conn
 	if !c.server.draining.Load() {
-		n, err := in.Box.Read(p)
+		n, err := in.next(p)
 		if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) || !c.server.draining.Load() {
 			return n, err
 		}
@@ -49,11 +52,42 @@ func (in *input) Read(p []byte) (int, error) {
 		if c.Interrupted() {
 			break
 		}
-		if n, err := in.Box.Read(p); !errors.Is(err, os.ErrDeadlineExceeded) {
+		if n, err := in.next(p); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
 	}
 	return 0, ErrShutdown
+}
+
+func (in *input) next(p []byte) (int, error) {
+	if in.ahead.Len() == 0 {
+		in.ahead = bytes.Buffer{} // lets go of its memory
+		return in.Box.Read(p)
+	}
+	return in.ahead.Read(p)
+}
+
+// ReadAhead lets a backend watch the client while a request waits. It sets aside
+// what the client has sent so far, until it holds about the most bytes, and returns
+// how many it holds. It never blocks, and the request in hand stays valid.
+//
+// The error is ErrShutdown, or else says that the client has left or been interrupted.
+func (c *Conn) ReadAhead(most int) (held int, err error) {
+	ahead := &c.input.ahead
+	for err == nil && ahead.Len() < most && c.Out.Readable() {
+		ahead.Grow(bytes.MinRead)
+		room := ahead.AvailableBuffer()
+		var n int
+		n, err = c.Out.Read(room[:cap(room)])
+		ahead.Write(room[:n])
+	}
+	switch {
+	case c.Interrupted():
+		err = os.ErrDeadlineExceeded // as from a read that Interrupt has woken
+	case c.server.draining.Load():
+		err = ErrShutdown
+	}
+	return ahead.Len(), err
 }
 
 // wake makes a read that waits, or else the next, fail with a timeout.

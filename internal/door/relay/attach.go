@@ -52,6 +52,7 @@ func (s *sender) attach(forCall bool) error {
 		return err
 	}
 	s.start(conn, standIn)
+	s.door.awaySince.Store(nil)
 	return s.client.WriteReplies()
 }
 

@@ -3,6 +3,7 @@ package relay
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/cellproxy/cellproxy/internal/door/client"
 	"github.com/cellproxy/cellproxy/internal/door/session"
@@ -10,7 +11,9 @@ import (
 	"github.com/cellproxy/cellproxy/internal/resp"
 )
 
-// This file gives a client as much as can be had while Redis is away.
+// This file answers for Redis while it is away. Applications retry a lost connection,
+// and Redis's own LOADING, but take any other error as final. So a command that cannot
+// be relayed gets one of those two, and never an ERR.
 
 // errStateLost closes a client after a change of state that could not be made.
 // What it sent next would run in another state than it meant.
@@ -36,6 +39,9 @@ func (s *sender) serveAway(name []byte, req *resp.Request) (served bool, err err
 			return false, err
 		}
 	}
+	if s.link == nil && !s.hasReplyAway(string(name), req) {
+		return false, s.awaitRedis(string(name))
+	}
 	err = s.answerAway(string(name), req)
 	if err == nil && (len(s.client.Replies) >= client.FlushSize || s.link != nil) {
 		err = s.client.WriteReplies()
@@ -44,6 +50,35 @@ func (s *sender) serveAway(name []byte, req *resp.Request) (served bool, err err
 		err = s.client.In.Rest(nil)
 	}
 	return true, err
+}
+
+// hasReplyAway reports whether a command is answered while Redis is away. Any other
+// ends the connection, unless Redis comes back first.
+func (s *sender) hasReplyAway(name string, req *resp.Request) bool {
+	switch {
+	case len(req.Args)+req.Left == 0 || name == "quit" || name == "post" || name == "host:":
+		return true
+	case name == "sentinel" && s.door.Upstream.MasterName() != "":
+		return true
+	case setsUp(name, req):
+		return true // or else no limiter call could follow
+	}
+	// Under a policy that answers limiter calls, the connection is kept for them. But a client does not
+	// always wait to hear that its change of state failed, and what follows would run in the wrong state.
+	return s.door.AnswersInOutage() && !changesState(name, req)
+}
+
+// setsUp reports whether a command is one that clients prepare a connection with.
+// The proxy keeps what it sets, and sends that to Redis later.
+func setsUp(name string, req *resp.Request) bool {
+	switch name {
+	case "auth", "hello", "select", "reset":
+		return true
+	case "client":
+		subcommands := []string{"id", "getname", "setname", "setinfo", "tracking", "no-evict", "no-touch", "capa", "maint_notifications"}
+		return slices.Contains(subcommands, subcommand(req))
+	}
+	return false
 }
 
 // checksAbsentRedis reports whether a command is a client's health check of a
@@ -82,19 +117,20 @@ func (s *sender) answerAway(name string, req *resp.Request) error {
 		// It may try other credentials. If not, it is told why its commands fail,
 		// and is closed before any could reach Redis.
 		state.Trust = session.Lapsed
-	case changesState(name, req):
+	case name == "select" || name == "reset" || name == "client" && session.HasWord([]string{"tracking", "no-evict", "no-touch"}, subcommand(req)):
 		return errStateLost
 	}
 	return nil
 }
 
-// changesState reports whether a command changes what later ones do.
+// changesState reports whether a command changes what later ones do, in a way that
+// the proxy cannot make up for when Redis is back.
 func changesState(name string, req *resp.Request) bool {
 	switch name {
-	case "select", "reset", "watch", "readonly", "readwrite", "asking", "monitor", "subscribe", "psubscribe", "ssubscribe":
+	case "watch", "readonly", "readwrite", "asking", "monitor", "subscribe", "psubscribe", "ssubscribe":
 		return true
 	case "client":
-		return session.HasWord([]string{"reply", "tracking", "caching", "no-evict", "no-touch"}, subcommand(req))
+		return session.HasWord([]string{"reply", "caching"}, subcommand(req))
 	case "script":
 		return subcommand(req) == "debug"
 	}
@@ -125,10 +161,13 @@ func (s *sender) replyAway(name string, req *resp.Request) resp.Value {
 		return resp.Error(s.awayText() + ", and is not known to be a CLUSTER")
 	}
 	h, isHandshake := session.Handshakes[name]
+	if name == "client" {
+		isHandshake = setsUp(name, req)
+	}
 	if name == "info" {
 		h, isHandshake = session.Handshake{Arity: -1, Run: infoAway}, true
 	}
-	mayAnswer := name == "reset" || !inTransaction && s.door.AnswersInOutage()
+	mayAnswer := name == "reset" || !inTransaction
 	switch {
 	case !isHandshake || req.Left > 0 || !mayAnswer:
 		return resp.Error(s.awayText())
@@ -146,7 +185,7 @@ func infoAway(_ *session.State, h session.Host, _ []string) resp.Value {
 	return resp.Bulk("# Server\r\nredis_version:" + about.Version + "\r\nredis_mode:" + about.Mode + "\r\ncellproxy_upstream:unavailable\r\n")
 }
 
-func (s *sender) awayText() string { return "ERR cellproxy: " + s.away.Error() }
+func (s *sender) awayText() string { return "LOADING cellproxy: " + s.away.Error() }
 
 // askEngineAway fails lane calls with the outage, so that the policy answers them.
 func (s *sender) askEngineAway(r *engine.Request) {
@@ -167,11 +206,11 @@ func (s *sender) vouchedFor(c engine.Credentials) bool {
 	return (c.Given || !s.client.Exposed()) && s.door.Upstream.Record.Vouches(c)
 }
 
-var errNotVouched = errors.New("ERR cellproxy: Redis is unavailable, and these credentials are not among those that it has accepted")
+var errNotVouched = errors.New("LOADING cellproxy: Redis is unavailable, and these credentials are not among those that it has accepted")
 
 // Check implements session.Host.
 func (s *sender) Check(c engine.Credentials) error {
-	if !s.door.AnswersInOutage() || !s.vouchedFor(c) {
+	if !s.vouchedFor(c) {
 		return errNotVouched
 	}
 	return nil

@@ -83,7 +83,7 @@ func (s *sender) dispatch(c *engine.Call, key *string) error {
 		*s.laneCalls.spare() = *c
 		return s.addLaneCall()
 	case refused:
-		s.client.ReplyError(s.awayText())
+		s.client.ReplyError("ERR cellproxy: " + s.away.Error())
 		return s.client.WriteReplies()
 	case inTurn:
 		if forecast := &s.own.forecast; forecast.subscribes && !forecast.inMulti {
@@ -94,6 +94,10 @@ func (s *sender) dispatch(c *engine.Call, key *string) error {
 		s.sendInPlace(c, key)
 	}
 	s.own.forecast.primed = false
+	if way == inPlace && f.elsewhere {
+		// The lanes will decide it once Redis has refused it. Later commands must not run first.
+		return s.awaitRepliesPatiently()
+	}
 	return s.flushIfLarge()
 }
 
@@ -114,8 +118,10 @@ func (s *sender) factsOf(c *engine.Call, key *string) facts {
 	}
 	up, node := s.door.Upstream, s.link.conn.Node
 	f.reachable = node.Reachable()
-	if f.behind && f.hasCharges && !forecast.inMulti {
-		f.elsewhere = up.Scattered(c) || up.Clustered() && up.Owner(c.Key()) != node
+	if (f.behind || !f.plain) && f.hasCharges && !forecast.inMulti {
+		// A migrating slot refuses a call with several keys, and may still run the commands behind it.
+		mayBeRedirected := up.Clustered() && (up.Owner(c.Key()) != node || len(c.Charges) > 1)
+		f.elsewhere = mayBeRedirected || up.Scattered(c)
 	}
 	return f
 }

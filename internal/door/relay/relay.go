@@ -61,6 +61,8 @@ type Door struct {
 	AnnounceHost string
 
 	redisVersion atomic.Pointer[string]
+	// awaySince is when a client first had to wait for Redis, if none has reached it since.
+	awaySince atomic.Pointer[time.Time]
 }
 
 // NewBackend is for client.Server.

@@ -28,7 +28,7 @@ type facts struct {
 	// badArguments is for a call that names a key, and so could be refused by
 	// Redis for a reason that comes first, such as READONLY.
 	badArguments bool
-	// elsewhere says that the client's own node cannot run it.
+	// elsewhere says that the client's own node may refuse it for where its keys are.
 	elsewhere bool
 
 	// Of the connection:

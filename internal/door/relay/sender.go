@@ -19,6 +19,8 @@ type sender struct {
 
 	link *link // nil while there is no connection to Redis
 	away error // why not
+	// checksInfo says that the client has sent INFO, as ioredis does before it takes a connection to be ready.
+	checksInfo bool
 	// report is the receiver's, as last read. With no link, the sender itself keeps its session.
 	report report
 	// own is what the sender knows of the link, and starts afresh with each.
@@ -91,6 +93,7 @@ func (s *sender) Serve(name []byte, req *resp.Request) error {
 	if s.claimKeys(name, req) {
 		return s.forward(req, s.expectationOf(name, req))
 	}
+	s.checksInfo = s.checksInfo || string(name) == "info"
 	if !s.laneCalls.empty() {
 		if err := s.Flush(); err != nil {
 			return err

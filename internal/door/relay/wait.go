@@ -70,6 +70,26 @@ func (s *sender) awaitReplies() (all bool, err error) {
 	return all, s.client.Out.Err()
 }
 
+// awaitRepliesPatiently is awaitReplies, but waits behind a command that blocks too.
+// It watches the client meanwhile, so that Redis can be shown if that leaves.
+func (s *sender) awaitRepliesPatiently() error {
+	if all, err := s.awaitReplies(); all || err != nil {
+		return err
+	}
+	ticker := time.NewTicker(pollPeriod)
+	defer ticker.Stop()
+	for !s.link.ledger.await(&s.report, func() bool { return s.report.phase != busy }, ticker.C) {
+		held, err := s.client.ReadAhead(maxHeldBytes)
+		if err != nil {
+			return err
+		}
+		if held >= maxHeldBytes {
+			return errHeld
+		}
+	}
+	return nil
+}
+
 // awaitWhileMoving reports whether done came to hold, or the link ended, before
 // Redis fell silent. It must not wait for the client to read, since that may be
 // writing a long pipeline first.
