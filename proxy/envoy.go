@@ -48,7 +48,7 @@ func (e *envoyMode) adjust(config *gateway.Config, s *Server) {
 			return reached.Load() && !s.gatewaysRefused()
 		}
 	}
-	config.Log.Warn("like Envoy's service, this serves anyone who can reach its ports: keep them on a private network", "grpc", e.GRPC, "http", e.HTTP)
+	s.config.Log.Warn("like Envoy's service, this serves anyone who can reach its ports: keep them on a private network", "grpc", e.GRPC, "http", e.HTTP)
 }
 
 // serve starts the debug port and the metrics.

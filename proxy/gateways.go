@@ -35,7 +35,7 @@ func (s *Server) startGateways(maxClients int) {
 		FirstCommand: len(command.Described), Timeout: c.Timeout, Ready: func() bool { return s.decides() && !s.gatewaysRefused() },
 		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: s.trustedProxies, MaxClients: maxClients,
 		Service: gateway.Service{DynamicMetadata: c.DynamicMetadata},
-		Log:     c.Log, Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,
+		Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,
 	}
 	if s.upstream != nil {
 		config.Identity = s.upstream.Identity

@@ -8,7 +8,6 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -70,7 +69,6 @@ type Config struct {
 
 	Service
 
-	Log     *slog.Logger
 	Metrics *metrics.Metrics
 	// WarnRarely logs a topic now and then.
 	WarnRarely func(topic, message string, attrs ...any)
@@ -86,6 +84,7 @@ type Server struct {
 
 	// ballast is never touched. A call leaves some kilobytes of garbage, and with
 	// next to nothing else on the heap, Go would collect that many times a second.
+	// BenchmarkBallast has the gain.
 	ballast []byte
 
 	connections atomic.Int64

@@ -46,7 +46,7 @@ descriptors:
 // A fixture is a server on loopback, with the embedded store.
 type fixture struct {
 	*Server
-	t                  *testing.T
+	t                  testing.TB
 	grpcAddr, httpAddr string
 	clientTLS          *tls.Config
 	warnings           *sync.Map // has each message as a key
@@ -65,7 +65,7 @@ func (l fromAfar) Accept() (net.Conn, error) {
 func (distantConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 1} }
 
 // start calls hold, if it is not nil, before each decision. The store is config.Engine, if that is set.
-func start(t *testing.T, config Config, distant bool, hold func()) *fixture {
+func start(t testing.TB, config Config, distant bool, hold func()) *fixture {
 	path := filepath.Join(t.TempDir(), "rules.yaml")
 	err := os.WriteFile(path, []byte(testRules), 0o600)
 	if err == nil {
@@ -84,7 +84,7 @@ func start(t *testing.T, config Config, distant bool, hold func()) *fixture {
 	}), config.Metrics, Doors)
 	config.Identity, config.Ready = func() engine.Identity { return engine.Identity{} }, func() bool { return true }
 	warnings := new(sync.Map)
-	config.Log, config.WarnRarely = slog.New(slog.DiscardHandler), func(_, message string, _ ...any) { warnings.Store(message, true) }
+	config.WarnRarely = func(_, message string, _ ...any) { warnings.Store(message, true) }
 	if config.MaxClients == 0 {
 		config.MaxClients = 100
 	}
