@@ -15,18 +15,33 @@ import (
 	"testing"
 )
 
-// snippetImports are the packages that a snippet may use, and snippetScope the variables.
+// snippetImports are the packages that a snippet may use.
 var snippetImports = strings.Fields(`context errors fmt log/slog net/http net/netip time
-	github.com/redis/go-redis/v9 github.com/throttled/throttled/v2 google.golang.org/grpc ../gcra/... ../compat ../lua ../proxy`)
+	github.com/redis/go-redis/v9 github.com/throttled/throttled/v2 google.golang.org/grpc
+	./gcra/... ./compat ./lua ./proxy`)
 
-const snippetScope = `var (ctx context.Context; client *redis.Client; store gcra.Store; limiter *gcra.Limiter; handler http.Handler)`
+// snippetScope has every name that a snippet may take for granted: from an earlier one, or as the reader's own.
+const snippetScope = `var (
+	ctx     context.Context
+	client  *redis.Client
+	store   gcra.Store
+	limiter *gcra.Limiter
+	limits  *rules.Limiter
+	handler http.Handler
 
-// applicationName is the error for a name of the reader's own, such as userOf. One in a package has a dot.
-var applicationName = regexp.MustCompile(`^undefined: \w+$`)
+	generate  func() int64
+	jobID     string
+	plans     map[string]gcra.Limit
+	undecided interface{ Inc() }
+	userOf    func(*http.Request) struct{ ID, Plan string }
+)`
+
+// unusedName is the one error that a snippet may have, since it leaves the rest to the reader.
+var unusedName = regexp.MustCompile(`^declared and not used: | imported (as \w+ )?and not used$`)
 
 func TestDocsGoSnippetsTypeCheck(t *testing.T) {
 	list := exec.Command("go", append([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, snippetImports...)...)
-	list.Stderr = os.Stderr
+	list.Dir, list.Stderr = checkoutRoot, os.Stderr
 	listed, err := list.Output()
 	if err != nil {
 		t.Fatal(err)
@@ -40,18 +55,19 @@ func TestDocsGoSnippetsTypeCheck(t *testing.T) {
 	config := types.Config{
 		Importer: importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) }),
 		Error: func(err error) {
-			// Soft errors are such as an unused variable.
-			if e := err.(types.Error); !e.Soft && !applicationName.MatchString(e.Msg) { //nolint:errorlint // always this type
+			if !unusedName.MatchString(err.(types.Error).Msg) { //nolint:errorlint // always this type
 				t.Error(err)
 			}
 		},
 	}
-	pages := readDocs(t)
-	for _, path := range []string{"README.md", "docs/go.md", "docs/http.md"} {
-		for _, block := range pages[path].blocks {
-			if block.info != "go" {
+	checked := 0
+	for path, page := range readDocs(t) {
+		for _, block := range page.blocks {
+			// The snippets about testing are not for users, and need the tests' own packages.
+			if block.info != "go" || path == "docs/testing.md" {
 				continue
 			}
+			checked++
 			source := fmt.Sprintf("%s%s\nfunc _() error {\n//line %s:%d\n%s\nreturn nil }", header, snippetScope, path, block.line, block.text)
 			file, err := parser.ParseFile(files, "", source, 0)
 			if err != nil {
@@ -60,5 +76,8 @@ func TestDocsGoSnippetsTypeCheck(t *testing.T) {
 			}
 			_, _ = config.Check("snippet", files, []*ast.File{file}, nil) // config.Error has seen each error
 		}
+	}
+	if checked == 0 {
+		t.Error("no page has a snippet")
 	}
 }

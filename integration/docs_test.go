@@ -91,9 +91,8 @@ func (p docPage) examples() (examples []docExample) {
 
 // A docShell runs one page's commands.
 type docShell struct {
-	t        *testing.T
-	redisCLI func(t *testing.T, args []string) string
-	ports    map[string]string // the documented port → the real one
+	t     *testing.T
+	ports map[string]string // the documented port → the real one
 }
 
 const docRedisPort, docProxyPort, docMetricsPort = "6379", "6380", "9380"
@@ -139,7 +138,8 @@ func (s *docShell) run(line string) string {
 	var output string
 	switch {
 	case program == "redis-cli":
-		output = s.redisCLI(s.t, args)
+		// Its output is no terminal, so it must be told to write as for one.
+		output = printedAtRoot(s.t, exec.Command(needProgram(s.t, "redis-cli"), append([]string{"--no-raw"}, args...)...))
 	case serves:
 		output = s.serve(args)
 	default:
@@ -189,38 +189,30 @@ func (e docExample) shows(output string) bool {
 }
 
 func TestDocsShowRealOutput(t *testing.T) {
-	clients := map[string]func(*testing.T, []string) string{"imitation": imitateRedisCLI}
-	if path, err := exec.LookPath("redis-cli"); err == nil {
-		clients["redis-cli"] = func(t *testing.T, args []string) string {
-			return printedAtRoot(t, exec.Command(path, append([]string{"--no-raw"}, args...)...))
-		}
-	}
 	found := 0
 	for path, page := range readDocs(t) {
 		examples := page.examples()
 		if found += len(examples); len(examples) == 0 {
 			continue
 		}
-		for name, client := range clients {
-			t.Run(path+"/"+name, func(t *testing.T) {
-				server := testredis.Start(t)
-				p := startProxy(t, proxy.Config{Upstream: server.Addr, Rules: exampleRules})
-				web := httptest.NewServer(p.Handler())
-				defer web.Close()
-				shell := &docShell{t: t, redisCLI: client, ports: map[string]string{}}
-				shell.mapPort(docRedisPort, server.Addr)
-				shell.mapPort(docProxyPort, p.addr)
-				shell.mapPort(docMetricsPort, web.Listener.Addr().String())
-				for _, e := range examples {
-					if e.needsRedis7 && !server.AtLeast(7, 0) {
-						continue
-					}
-					if output := shell.run(e.command); !e.shows(output) {
-						t.Errorf("%s:%d: %s\nprints:\n%sbut the page has:\n%s", path, e.line, e.command, output, e.output)
-					}
+		t.Run(path, func(t *testing.T) {
+			server := testredis.Start(t)
+			p := startProxy(t, proxy.Config{Upstream: server.Addr, Rules: exampleRules})
+			web := httptest.NewServer(p.Handler())
+			defer web.Close()
+			shell := &docShell{t: t, ports: map[string]string{}}
+			shell.mapPort(docRedisPort, server.Addr)
+			shell.mapPort(docProxyPort, p.addr)
+			shell.mapPort(docMetricsPort, web.Listener.Addr().String())
+			for _, e := range examples {
+				if e.needsRedis7 && !server.AtLeast(7, 0) {
+					continue
 				}
-			})
-		}
+				if output := shell.run(e.command); !e.shows(output) {
+					t.Errorf("%s:%d: %s\nprints:\n%sbut the page has:\n%s", path, e.line, e.command, output, e.output)
+				}
+			}
+		})
 	}
 	if found == 0 {
 		t.Error("no page has an example")

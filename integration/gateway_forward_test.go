@@ -21,7 +21,7 @@ import (
 
 const gatewayExamples = "../examples/gateways/"
 
-// needProgram finds a program from a Debian package of the same name.
+// needProgram finds a program that make test installs.
 func needProgram(t *testing.T, name string) string {
 	t.Helper()
 	for _, candidate := range []string{name, "/usr/sbin/" + name} {
