@@ -75,7 +75,7 @@ func TestALinkThatEndsAtOnceLeavesAnOutage(t *testing.T) {
 	<-ended
 	for request, want := range map[string]string{
 		"CL.THROTTLE k 9 1 1": "-Cell error: Store error: Redis is unavailable",
-		"GET k":               "-ERR cellproxy: Redis is unavailable",
+		"GET k":               "-LOADING cellproxy: Redis is unavailable",
 	} {
 		_, _ = io.WriteString(conn, request+"\r\n") // a failure shows in the read
 		if got, err := bufio.NewReader(conn).ReadString('\n'); !strings.HasPrefix(got, want) {
