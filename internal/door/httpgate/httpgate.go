@@ -93,10 +93,13 @@ func (g *Gate[Decision]) Fail(w http.ResponseWriter, r *http.Request, err error)
 		return true
 	case errors.Is(err, gcra.ErrInvalid):
 		httpreply.Problem(w, http.StatusInternalServerError, "The rate limit for this request is misconfigured.")
-	case g.FailOpen && !abandoned && !httpreply.IsExcess(err):
+	case g.FailOpen && !abandoned && isStoreFailure(err):
 		return true
 	default:
 		httpreply.Unavailable(w)
 	}
 	return false
 }
+
+// isStoreFailure leaves out what visitors can cause, but for a full memory store, which FailOpen is documented to serve.
+func isStoreFailure(err error) bool { return !httpreply.IsExcess(err) || errors.Is(err, gcra.ErrFull) }

@@ -30,8 +30,8 @@ func Describe(c *engine.Call) (d Decision, limited bool) {
 }
 
 // IsExcess reports whether a call failed because too much was asked: too many calls at
-// once, too many keys, or too long a key. Visitors can bring that about, so it must
-// never let a request through, as an outage may.
+// once, too many keys, or too long a key. Visitors can bring that about, so it is
+// no reason to let a request through, as an outage may be.
 func IsExcess(err error) bool {
 	return errors.Is(err, engine.ErrOverloaded) || errors.Is(err, keyspace.ErrFull) || errors.Is(err, keyspace.ErrKeyTooLong)
 }
