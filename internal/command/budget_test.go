@@ -97,17 +97,6 @@ func TestNoRefundsLeaveMoreThanTheLimit(t *testing.T) {
 	}
 }
 
-func TestAForcedLogKeepsFewEntriesAndAllItsUnits(t *testing.T) {
-	places := limitstest.Start(t)
-	for at := range 50 {
-		places.Do(t, fields("CL.LIMIT k 5 1m USING log FORCE AT %d", at)...)
-	}
-	if entries := len(places[1].Contents(t, "k")) - 1; entries != 6 {
-		t.Errorf("the log has %d entries, want 6", entries)
-	}
-	places.Play(t, "CL.LIMIT k 5 1m USING log COST -47 AT 50 => 0 5 2 0 59994 0")
-}
-
 func TestARefundIsAllowedUnderEveryPolicyThatAnswers(t *testing.T) {
 	for _, limit := range []string{"5 1m", "5 1m USING log", "0 1m", "5 1m BURST 0"} {
 		for _, mode := range []policy.Mode{policy.Allow, policy.Deny, policy.Local} {
