@@ -84,15 +84,3 @@ func TestTwoSavesAndThePauseBetweenThemFitTheInterval(t *testing.T) {
 		}
 	}
 }
-
-func TestFreeingTheOldFileNeverMakesTwoSavesOverrunTheInterval(t *testing.T) {
-	const interval = 10 * time.Second
-	for took, want := range map[time.Duration]time.Duration{
-		0: interval, 4 * time.Second: 2 * time.Second,
-		8 * time.Second: 8 * time.Second, // they overrun it anyway
-	} {
-		if got := timeToFree(took, interval); got != want {
-			t.Errorf("after a save of %v, freeing may take %v", took, got)
-		}
-	}
-}

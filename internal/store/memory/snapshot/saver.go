@@ -83,7 +83,6 @@ func (s *Saver) load() error {
 		return unreachable(err)
 	}
 	defer opened.Close()
-	defer dropCache(opened)
 	info, err := opened.Stat()
 	if err != nil {
 		return unreachable(err)
@@ -126,9 +125,7 @@ func (s *Saver) Start() {
 
 // saveInBackground returns how long to wait for the next save.
 func (s *Saver) saveInBackground(ctx context.Context) (pause time.Duration) {
-	old := openOldFile(s.file.path)
-	defer old.close()
-	_, err := s.save(func(file *os.File) io.Writer { return &pacedWriter{ctx: ctx, file: file} })
+	_, err := s.save(ctx)
 	if errors.Is(err, context.Canceled) {
 		return s.Interval
 	}
@@ -150,24 +147,25 @@ func (s *Saver) saveInBackground(ctx context.Context) (pause time.Duration) {
 				"took", s.took, "interval", s.Interval)
 		})
 	}
-	return pause - s.free(ctx, old)
+	return pause
 }
 
-// free frees the file that a save has replaced, in steps while there is time, and returns how long that took.
-func (s *Saver) free(ctx context.Context, old oldFile) time.Duration {
-	began := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, timeToFree(s.took, s.Interval))
-	defer cancel()
-	old.shrink(ctx)
-	old.close()
-	return time.Since(began)
+// pauseAfter returns how long to wait after a save that took some time.
+//
+// A file may lack any call since its save began, and it is the one on disk until
+// the next save ends. So that a kill forgets at most the interval, both saves and the
+// pause must fit in it, with room for the next to be half as slow again.
+func pauseAfter(took, interval time.Duration) (pause time.Duration, fits bool) {
+	nextSave, shortestPause := took*3/2, took/4
+	pause = max(interval-took-nextSave, shortestPause)
+	return pause, 2*took+pause <= interval
 }
 
-// save writes the store to the file, through a wrapper.
-func (s *Saver) save(wrap func(*os.File) io.Writer) (keys int64, err error) {
+// save writes the store to the file, unless ctx ends first.
+func (s *Saver) save(ctx context.Context) (keys int64, err error) {
 	began := time.Now()
 	err = s.file.replace(func(file *os.File) (err error) {
-		keys, err = s.writer.write(wrap(file), s.Store, time.Now)
+		keys, err = s.writer.write(cancellableWriter{ctx, file}, s.Store, time.Now)
 		return err
 	})
 	s.took = time.Since(began)
@@ -177,6 +175,19 @@ func (s *Saver) save(wrap func(*os.File) io.Writer) (keys int64, err error) {
 	return keys, err
 }
 
+// A cancellableWriter fails once its context has ended.
+type cancellableWriter struct {
+	ctx context.Context
+	dst io.Writer
+}
+
+func (w cancellableWriter) Write(p []byte) (int, error) {
+	if err := w.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return w.dst.Write(p)
+}
+
 // Close saves for the last time, in place of any save that is under way, and gives
 // up the file. The store's calls must have ended. Closing again gives the same result.
 func (s *Saver) Close() error {
@@ -184,7 +195,7 @@ func (s *Saver) Close() error {
 		s.stop()
 		s.tasks.Wait()
 		defer s.file.release()
-		keys, err := s.save(func(file *os.File) io.Writer { return file }) // at full speed
+		keys, err := s.save(context.Background())
 		if err != nil {
 			s.err = fmt.Errorf("%w: %w", ErrLastSave, err)
 			return

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -184,7 +185,7 @@ func TestASaveThatIsCalledOffIsNoFailureAndLeavesNothing(t *testing.T) {
 	c.Count = func(_ time.Time, ok bool) { results = append(results, ok) }
 	s := must(Open(c))
 	defer s.Abandon()
-	fill(t, s.Store, strings.Repeat("k", diskStep/16), 16) // enough to be synced in parts
+	fill(t, s.Store, "k", 16)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	s.saveInBackground(ended)
@@ -195,6 +196,45 @@ func TestASaveThatIsCalledOffIsNoFailureAndLeavesNothing(t *testing.T) {
 	if keys := load(t, must(os.ReadFile(c.Path))).Space(0).Count(); keys != 16 || !slices.Equal(results, []bool{true}) {
 		t.Errorf("the next save has %d keys, and counted %v", keys, results)
 	}
+}
+
+func TestABackupsCopyStaysWhole(t *testing.T) {
+	// Each does something before a save, and returns how to read the old file after it.
+	for name, prepare := range map[string]func(t *testing.T, path string) (read func() []byte){
+		"a backup has read part of it": func(t *testing.T, path string) func() []byte {
+			opened := must(os.Open(path))
+			t.Cleanup(func() { _ = opened.Close() })
+			start := must(io.ReadAll(io.LimitReader(opened, 100)))
+			return func() []byte { return append(start, must(io.ReadAll(opened))...) }
+		},
+		"it has a second name": func(t *testing.T, path string) func() []byte {
+			check(t, os.Link(path, path+".backup"))
+			return func() []byte { return must(os.ReadFile(path + ".backup")) }
+		},
+		"the save fails": func(t *testing.T, path string) func() []byte {
+			check(t, os.MkdirAll(path+".tmp/in-the-way", 0o700))
+			return func() []byte { return must(os.ReadFile(path)) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, saved := savedLargeFile(t)
+			read := prepare(t, s.Path)
+			fill(t, s.Store, "later", 16)
+			s.saveInBackground(t.Context())
+			if got := read(); !bytes.Equal(got, saved) {
+				t.Errorf("it had %d bytes, and now has %d others", len(saved), len(got))
+			}
+		})
+	}
+}
+
+// savedLargeFile returns a saver whose file has some 20 MB, and what the file holds.
+func savedLargeFile(t *testing.T) (s *Saver, saved []byte) {
+	s = must(Open(config(t.TempDir() + "/limits")))
+	t.Cleanup(s.Abandon)
+	fill(t, s.Store, strings.Repeat("k", 512<<10), 16)
+	s.saveInBackground(t.Context())
+	return s, must(os.ReadFile(s.Path))
 }
 
 func TestSavesComeAtTheIntervalAndFailuresAreLoggedRarely(t *testing.T) {
