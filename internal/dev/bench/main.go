@@ -31,7 +31,6 @@ var sections = []section{
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
 	{"gateways", gateways},
 	{"replay", replayLogs},
-	{"top", topCost},
 	{"snapshot", snapshots},
 }
 

@@ -49,7 +49,7 @@ func snapshots(l *lab) string {
 	anyKind := func(i int) string { return fmt.Sprintf(keyKinds[i%len(keyKinds)], keyName(i)) }
 	titles, columns := []string{""}, [][]string{{
 		"The file", "A save, beside calls", "The save at shutdown", "Loading",
-		"The slowest call of a save", "The same, with no save", "The slowest call of a save, in huge pages",
+		"The slowest call of a save", "The same, with no save",
 		"Resident memory", "Its growth while saving", "The same, with no save", "Allocated by one save",
 	}}
 	for _, p := range []population{
@@ -102,10 +102,6 @@ func (l *lab) measureSnapshot(p population) (column []string) {
 	resident := second.resident()
 	slowest, growth := p.watchRounds(second, l.rounds, afterASave)
 	save, allocated := second.metric("cellproxy_snapshot_duration_seconds"), allocatedBySave(second, saves)
-	var slowestInHugePages spread
-	if second.useHugePages() {
-		slowestInHugePages, _ = p.watchRounds(second, l.rounds, afterASave)
-	}
 	l.stopAll()
 
 	third, _ := l.loadSnapshot(file, "8760h", keys)
@@ -116,15 +112,10 @@ func (l *lab) measureSnapshot(p population) (column []string) {
 
 	megabytes := func(bytes float64) string { return fmt.Sprintf("%.0f MB", bytes/1e6) }
 	seconds := func(s float64) string { return fmt.Sprintf("%.2f s", s) }
-	millis := func(s spread) string {
-		if len(s) == 0 {
-			return ""
-		}
-		return fmt.Sprintf("%.1f ms (%.1f–%.1f)", s.median(), s[0], s[len(s)-1])
-	}
+	millis := func(s spread) string { return fmt.Sprintf("%.1f ms (%.1f–%.1f)", s.median(), s[0], s[len(s)-1]) }
 	return []string{
 		megabytes(float64(size)), seconds(save), seconds(lastSave.Seconds()), seconds(load.Seconds()),
-		millis(slowest), millis(slowestAtRest), millis(slowestInHugePages),
+		millis(slowest), millis(slowestAtRest),
 		megabytes(resident), megabytes(growth), megabytes(growthAtRest), fmt.Sprintf("%.1f MB", allocated/1e6),
 	}
 }
