@@ -88,9 +88,12 @@ func chooseHost() (*host, error) {
 	return h, nil
 }
 
-// need returns the host, or ends the test: with a skip only if there is no Redis and none is required.
+// need returns the host, or ends the test: with a skip only under -short, or if there is no Redis and none is required.
 func need(t testing.TB, open func() (*host, error)) *host {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("testredis: -short starts no server")
+	}
 	h, err := open()
 	required, _ := strconv.ParseBool(os.Getenv(envRequire))
 	if errors.Is(err, errNoRedis) && !required {
