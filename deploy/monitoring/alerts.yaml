@@ -18,7 +18,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} cannot write to Redis at {{ $labels.node }}."
+          summary: "{{ $labels.instance }} cannot write to Redis at {{ $labels.node }}, or cannot open new connections to it."
           description: Limiter calls get what --on-outage says. The proxy's log names the cause.
 
       - alert: CellproxyFallingBack
