@@ -2,7 +2,12 @@
 
 package socket
 
-import "net"
+import (
+	"net"
+	"syscall"
+)
 
 // Wrap takes over conn.
 func Wrap(conn net.Conn) Conn { return plain{conn} }
+
+func connected(syscall.RawConn) bool { return false }

@@ -28,6 +28,12 @@ func Wrap(conn net.Conn) Conn {
 	return d
 }
 
+// connected reports whether the kernel has completed a connection that is being dialled.
+func connected(raw syscall.RawConn) bool {
+	var err error
+	return raw.Control(func(fd uintptr) { _, err = syscall.Getpeername(int(fd)) }) == nil && err == nil
+}
+
 // floodSize is a read after which more input is probably waiting.
 const floodSize = 32 << 10
 

@@ -6,6 +6,7 @@
 package batch
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -62,7 +63,7 @@ type Queue struct {
 	// Blame returns the error for a job whose time has run out, while Redis has
 	// owed a reply for most of that time: since sent. Any other job that runs out
 	// of time has waited for the queue's own backlog, and gets engine.ErrOverloaded.
-	// It returns nil if the reply has come, and only waits to be read.
+	// It returns nil while it cannot yet tell whose fault the wait is, and is soon asked again.
 	Blame func(sent time.Time) error
 
 	mu       sync.Mutex
@@ -71,7 +72,8 @@ type Queue struct {
 	queued   int     // calls in both lists
 	inFlight []*round
 	spare    []*round
-	starting bool // a worker will look at the queue before it waits for Redis
+	finished time.Time // when the last round came back
+	starting bool      // a worker will look at the queue before it waits for Redis
 	start    func()
 	timer    *time.Timer
 	alarm    time.Time // when timer fires, if it is set
@@ -95,16 +97,15 @@ func (q *Queue) Submit(j *Job) {
 
 // Abandon spares Redis a job whose caller has gone, if it has not been sent.
 // The job and its calls then belong to the queue for good. It reports whether
-// the job was held up by the queue's own backlog.
+// the job spent its time in this process, and not waiting for Redis.
 func (q *Queue) Abandon(j *Job) (backlog bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if j.stage != waiting {
-		return false
+	if j.stage == waiting {
+		j.stage = abandoned
 	}
-	j.stage = abandoned
 	_, redisIsSlow := q.owedSince(j, time.Now())
-	return !redisIsSlow && len(q.inFlight) > 0
+	return !redisIsSlow
 }
 
 func (q *Queue) wake(now time.Time) {
@@ -124,7 +125,7 @@ func (q *Queue) work() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.starting = false
-	for now := time.Now(); q.due(now); now = time.Now() {
+	for now := time.Now(); q.due(now); now = q.finished {
 		r := q.fill(now)
 		q.inFlight = append(q.inFlight, r)
 		q.wake(now)
@@ -134,6 +135,7 @@ func (q *Queue) work() {
 		at := slices.Index(q.inFlight, r)
 		q.inFlight, q.spare = slices.Delete(q.inFlight, at, at+1), append(q.spare, r)
 		r.reset()
+		q.finished = time.Now()
 	}
 }
 
@@ -158,7 +160,7 @@ func (q *Queue) fill(now time.Time) *round {
 		j := list.pop()
 		q.queued -= len(j.Calls)
 		if j.stage == abandoned || j.expired(now) {
-			j.fail(q.cause(j, now))
+			j.fail(cmp.Or(q.cause(j, now), engine.ErrOverloaded))
 			continue
 		}
 		j.stage = sent
@@ -174,19 +176,18 @@ func (q *Queue) owedSince(j *Job, now time.Time) (sent time.Time, mostly bool) {
 		return sent, false
 	}
 	sent = q.inFlight[0].sent
+	if q.load() > maxLoad && q.finished.After(sent) {
+		sent = q.finished // until then, Redis was working through the rounds before it
+	}
 	return sent, 8*now.Sub(sent) >= 7*now.Sub(j.submitted)
 }
 
-// cause is the error for a job whose time has run out. It is nil for one that
-// was sent, if a reply is about to be read.
+// cause is the error for a job whose time has run out. It is nil if the job
+// should wait a little longer, for Blame to find out.
 func (q *Queue) cause(j *Job, now time.Time) error {
 	since, mostly := q.owedSince(j, now)
 	if !mostly || q.Blame == nil {
 		return engine.ErrOverloaded
 	}
-	err := q.Blame(since)
-	if err == nil && j.stage != sent {
-		return engine.ErrOverloaded
-	}
-	return err
+	return q.Blame(since)
 }

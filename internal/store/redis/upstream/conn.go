@@ -20,7 +20,7 @@ type Conn struct {
 	// no password and needs one.
 	Accepted bool
 
-	socket socket.Conn // under any TLS
+	socket socket.Timed // under any TLS
 	opened time.Time
 }
 
@@ -35,25 +35,16 @@ func (c *Conn) outdated() bool {
 // Readable reports whether Redis has sent something that has not been read, or has hung up.
 func (c *Conn) Readable() bool { return c.socket.Readable() }
 
-// A fairReader does not time out on a reply that came while the proxy was too busy to look.
-type fairReader struct{ conn *Conn }
-
-func (r fairReader) Read(p []byte) (int, error) {
-	for {
-		n, err := r.conn.Read(p)
-		if n > 0 || err == nil || !isTimeout(err) || !r.conn.Readable() {
-			return n, err
-		}
-		_ = r.conn.SetReadDeadline(time.Now().Add(r.conn.Node.up.timeout)) // a closed socket fails the read
-	}
+// setTimeout bounds each wait for Redis to take or send bytes. Zero is no bound.
+func (c *Conn) setTimeout(timeout time.Duration) {
+	c.socket.ReadTimeout, c.socket.WriteTimeout = timeout, timeout
+	_ = c.SetDeadline(time.Time{}) // a closed socket fails the next read or write
 }
 
 // ask sends one command and returns its reply, which may be an error.
 func (c *Conn) ask(args ...string) (resp.Value, error) {
 	start := time.Now()
-	if err := c.SetDeadline(start.Add(c.Node.up.housekeepingTimeout())); err != nil {
-		return resp.Value{}, err
-	}
+	c.setTimeout(c.Node.up.housekeepingTimeout())
 	if _, err := c.Write(resp.AppendCommand(nil, args...)); err != nil {
 		return resp.Value{}, err
 	}

@@ -129,9 +129,12 @@ func (d *dispatcher) follow(calls []*engine.Call) {
 		if len(retries) == 0 {
 			return
 		}
-		// The first redirects are followed at once. After them, the cluster needs time.
+		// The first redirects are normal, and are followed at once, even by a call that has
+		// spent its time in a queue. After them, the cluster needs time.
 		pause := time.Duration(max(0, try-2)) * time.Millisecond
-		if time.Until(d.deadline) <= pause {
+		if least := d.up.timeout / 8; pause == 0 && time.Until(d.deadline) < least {
+			d.deadline = time.Now().Add(least)
+		} else if pause > 0 && time.Until(d.deadline) <= pause {
 			for _, r := range retries {
 				if rediserr.Misrouted(r.call.Err) {
 					r.call.Err = errRedirects

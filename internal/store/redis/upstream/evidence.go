@@ -20,11 +20,20 @@ func (n *Node) Decided() { n.lastDecision.mark() }
 
 func (n *Node) heardSince(t time.Time) bool { return n.lastAnswer.after(t) || n.lastDecision.after(t) }
 
-// Unanswered returns the outage for a limiter call of id's that has had no reply
-// since it was sent. It opens the breaker if no other has had one either, for
-// nearly a whole timeout.
-func (n *Node) Unanswered(sent time.Time, id engine.Identity) error {
-	if time.Since(sent) < n.up.timeout*9/10 || n.lastDecision.after(sent) {
+// lateAfter is how long Redis may take over a reply. It is a little under the timeout,
+// since a call is written a little after its time starts.
+func (u *Upstream) lateAfter() time.Duration { return u.timeout * 9 / 10 }
+
+// Unanswered returns the outage for a limiter call of id's whose reply is late. It
+// opens the breaker if no other call has been answered for as long. If the call
+// was written too recently to be late, it spent its time in the proxy, and the
+// error is engine.ErrOverloaded.
+func (n *Node) Unanswered(written time.Time, id engine.Identity) error {
+	due := time.Now().Add(-n.up.lateAfter())
+	if written.After(due) {
+		return engine.ErrOverloaded
+	}
+	if n.lastDecision.after(due) {
 		n.count("timeout")
 		return &Outage{os.ErrDeadlineExceeded}
 	}

@@ -39,12 +39,10 @@ func (n *Node) LearnIdle() {
 
 func (n *Node) keepSilence() {
 	for {
-		if c, err := n.dial(time.Now().Add(silencePause)); err == nil {
-			if c.SetDeadline(time.Time{}) == nil {
-				n.silence.since.Store(new(time.Now()))
-				_, _ = c.Read(make([]byte, 1)) // anything but silence ends it
-				n.silence.since.Store(nil)
-			}
+		if c, err := n.dial(silencePause); err == nil {
+			n.silence.since.Store(new(time.Now()))
+			_, _ = c.Read(make([]byte, 1)) // anything but silence ends it
+			n.silence.since.Store(nil)
 			_ = c.Close()
 		}
 		select {

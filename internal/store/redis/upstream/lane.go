@@ -57,13 +57,19 @@ func (l *lane) pace() batch.Pace {
 
 // blame implements batch.Queue.Blame.
 func (l *lane) blame(sent time.Time) error {
-	if p := l.pipe.Load(); p != nil && p.conn.Readable() {
-		return nil // the reply is here
+	n := l.node
+	if p := l.pipe.Load(); p != nil {
+		if written := p.overdue.Load(); written != nil {
+			return n.Unanswered(*written, l.latestIdentity())
+		}
 	}
-	if time.Since(sent) < l.node.up.timeout/8 {
-		return engine.ErrOverloaded // the call came to this lane with next to no time
+	if err := n.breaker.mayCall(); err != nil {
+		return err
 	}
-	return l.node.Unanswered(sent, l.latestIdentity())
+	if time.Since(sent) < 2*n.up.timeout {
+		return nil // the round's goroutine will soon have the reply, or find that it is late
+	}
+	return engine.ErrOverloaded
 }
 
 func (l *lane) latestIdentity() engine.Identity {

@@ -1,11 +1,9 @@
 package upstream
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"syscall"
 	"time"
@@ -45,9 +43,10 @@ func Open(n *Node, id engine.Identity, settings []Setting) (*Conn, error) {
 func (n *Node) open(id engine.Identity, settings []Setting, timeout time.Duration) (*Conn, error) {
 	for first := time.Now(); ; {
 		start := time.Now()
-		conn, err := n.connect(id, settings, start.Add(timeout))
+		conn, err := n.connect(id, settings, timeout)
 		refusal, refused := errors.AsType[*Refusal](err)
-		noticedLate := time.Since(start) > timeout+max(timeout/4, 10*time.Millisecond)
+		// A busy proxy is slow to look up a name, and the kernel cannot tell whose fault that is.
+		noticedLate := isDial(err) && time.Since(start) > timeout+max(timeout/4, 10*time.Millisecond)
 		switch {
 		case err == nil:
 			return conn, nil
@@ -78,19 +77,18 @@ func outOfResources(err error) bool {
 	return slices.Contains([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM}, errno)
 }
 
-func (n *Node) connect(id engine.Identity, settings []Setting, deadline time.Time) (*Conn, error) {
-	c, err := n.dial(deadline)
+func (n *Node) connect(id engine.Identity, settings []Setting, timeout time.Duration) (*Conn, error) {
+	c, err := n.dial(timeout)
 	if err != nil {
 		return nil, err
 	}
 	start := time.Now()
+	c.setTimeout(timeout)
 	err = c.signIn(id, settings)
+	c.setTimeout(0)
 	if _, refused := errors.AsType[*Refusal](err); err == nil || refused {
 		n.answered(time.Since(start))
 		n.breaker.reached()
-	}
-	if err == nil {
-		err = c.SetDeadline(time.Time{})
 	}
 	if err != nil {
 		_ = c.Close()
@@ -99,26 +97,23 @@ func (n *Node) connect(id engine.Identity, settings []Setting, deadline time.Tim
 	return c, nil
 }
 
-func (n *Node) dial(deadline time.Time) (*Conn, error) {
-	ctx, cancel := context.WithDeadline(n.ctx, deadline)
-	defer cancel()
+func (n *Node) dial(timeout time.Duration) (*Conn, error) {
 	c := &Conn{Node: n, opened: time.Now()}
 	addr, other := n.endpoints()
-	dialled, err := new(net.Dialer).DialContext(ctx, n.up.address.network, addr)
+	dialled, err := socket.Dial(n.ctx, n.up.address.network, addr, timeout)
 	if err != nil {
 		return nil, err
 	}
-	c.socket = socket.Wrap(dialled)
-	c.Conn = c.socket
+	c.socket.Conn = dialled
+	c.Conn = &c.socket
 	if n.up.Secure() {
-		c.Conn = tls.Client(c.socket, n.up.address.tlsFor(addr, other))
+		c.Conn = tls.Client(&c.socket, n.up.address.tlsFor(addr, other))
 	}
-	c.Replies = resp.NewReplies(fairReader{c})
+	c.Replies = resp.NewReplies(c.Conn)
 	if !n.track(c) {
 		_ = dialled.Close()
 		return nil, errRetired
 	}
-	_ = c.SetDeadline(deadline) // a closed socket fails the first write
 	return c, nil
 }
 

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/resp"
@@ -20,6 +21,12 @@ type pipe struct {
 	writing sync.Mutex
 	wrote   time.Time
 
+	// awaited is when the round that is being read was written. It belongs to that round.
+	awaited time.Time
+	// overdue is a copy of awaited, from when Redis proves late with that round's
+	// replies until they come.
+	overdue atomic.Pointer[time.Time]
+
 	mu      sync.Mutex
 	changed sync.Cond
 	written uint64 // rounds so far
@@ -31,6 +38,8 @@ type pipe struct {
 func newPipe(conn *Conn, asking bool) *pipe {
 	p := &pipe{conn: conn, asking: asking, loaded: map[*script.Script]bool{}}
 	p.changed.L = &p.mu
+	conn.socket.WriteTimeout = 2 * conn.Node.up.timeout
+	conn.Replies.Source(p)
 	time.AfterFunc(minIdle, p.keepAlive)
 	return p
 }
@@ -40,24 +49,34 @@ func newPipe(conn *Conn, asking bool) *pipe {
 func (p *pipe) keepAlive() {
 	p.writing.Lock()
 	defer p.writing.Unlock()
-	now := time.Now()
-	period := p.conn.Node.SafeIdle(now) / 2
-	if now.Sub(p.wrote) > period && p.writeLocked([]byte("\r\n"), now) != nil {
+	period := p.conn.Node.SafeIdle(time.Now()) / 2
+	if time.Since(p.wrote) > period && p.writeLocked([]byte("\r\n")) != nil {
 		return // it is closed, or its next round will find it broken
 	}
 	time.AfterFunc(period, p.keepAlive)
 }
 
-func (p *pipe) writeLocked(request []byte, now time.Time) error {
-	p.wrote = now
-	_ = p.conn.SetWriteDeadline(now.Add(p.timeout())) // a closed socket fails the write
+func (p *pipe) writeLocked(request []byte) error {
 	_, err := p.conn.Write(request)
+	p.wrote = time.Now()
 	return err
 }
 
-// timeout ends the connection. It is longer than any call's, because the queue
-// hands a call back by itself, and calls behind it may still have time.
-func (p *pipe) timeout() time.Duration { return 2 * p.conn.Node.up.timeout }
+// Read is what replies come through. Only the goroutine that reads can tell that
+// Redis is late: to any other, a reply that has been read, but not yet handed on,
+// looks like none.
+func (p *pipe) Read(b []byte) (int, error) {
+	up := p.conn.Node.up
+	p.conn.socket.ReadTimeout = max(up.lateAfter()-time.Since(p.awaited), time.Microsecond)
+	n, err := p.conn.Read(b)
+	if n > 0 || !isTimeout(err) {
+		return n, err
+	}
+	p.overdue.Store(new(p.awaited))
+	// The connection gets more time, since the calls of later rounds may still have some.
+	p.conn.socket.ReadTimeout = up.timeout
+	return p.conn.Read(b)
+}
 
 // usable reports whether a new round should be written.
 func (p *pipe) usable() bool {
@@ -84,15 +103,17 @@ func (p *pipe) encode(dst []byte, evals []*batch.Eval) []byte {
 
 // A turn is a round's place in the order of replies.
 type turn struct {
-	number  uint64
-	written time.Time
+	number uint64
+	// A busy proxy can take long between these two, which are before and after the write.
+	started, written time.Time
 }
 
 // write returns the round's turn. A failure shows when that comes.
 func (p *pipe) write(request []byte) turn {
-	now := time.Now()
+	started := time.Now()
 	p.writing.Lock()
-	err := p.writeLocked(request, now)
+	err := p.writeLocked(request)
+	written := p.wrote
 	p.writing.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -100,12 +121,11 @@ func (p *pipe) write(request []byte) turn {
 		p.fail(err)
 	}
 	p.written++
-	return turn{p.written - 1, now}
+	return turn{p.written - 1, started, written}
 }
 
 // receive gives the script calls their replies, and returns those that got none.
 func (p *pipe) receive(turn turn, evals []*batch.Eval) (unanswered []*batch.Eval, err error) {
-	deadline := turn.written.Add(p.timeout())
 	p.mu.Lock()
 	for p.read < turn.number && p.err == nil {
 		p.changed.Wait()
@@ -114,7 +134,7 @@ func (p *pipe) receive(turn turn, evals []*batch.Eval) (unanswered []*batch.Eval
 	p.mu.Unlock()
 
 	if err == nil {
-		err = p.conn.SetReadDeadline(deadline)
+		p.awaited = turn.written
 	}
 	for err == nil && len(evals) > 0 {
 		if err = p.readReply(evals[0]); err == nil {
@@ -130,8 +150,9 @@ func (p *pipe) receive(turn turn, evals []*batch.Eval) (unanswered []*batch.Eval
 		return evals, p.err
 	}
 	now := time.Now()
+	p.overdue.Store(nil)
 	p.conn.Node.lastDecision.set(now)
-	p.conn.Node.distance.observe(turn.written, now)
+	p.conn.Node.distance.observe(turn.started, now)
 	p.changed.Broadcast()
 	p.closeIfDone()
 	return nil, nil

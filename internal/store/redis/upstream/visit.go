@@ -3,7 +3,6 @@ package upstream
 import (
 	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/metrics"
@@ -80,7 +79,7 @@ func (v *Visit) First() (addr string, err error) {
 
 // Connect signs in. If Redis turns the connection away, the error is a *Refusal.
 func (v *Visit) Connect(addr string) (*Conn, error) {
-	return v.up.Node(addr).connect(engine.Identity{Credentials: v.up.ownCredentials()}, nil, time.Now().Add(v.up.timeout))
+	return v.up.Node(addr).connect(engine.Identity{Credentials: v.up.ownCredentials()}, nil, v.up.timeout)
 }
 
 // Ask sends one command and returns its reply, which may be an error.
