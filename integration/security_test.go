@@ -158,7 +158,7 @@ func TestLogsAndMetricsHoldNoPasswordOrKey(t *testing.T) {
 	check(p, "protocol_error")
 
 	// This Redis repeats the password in its error.
-	renamed := testredis.Start(t, "--rename-command", "AUTH", "")
+	renamed := testredis.Start(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
 	check(startProxy(t, proxy.Config{Upstream: "redis://:hush-right@" + renamed.Addr}), "unknown command")
 }
 

@@ -141,7 +141,12 @@ func (s *Server) openRules() (err error) {
 func (s *Server) wireEmbedded() error {
 	c := &s.config
 	store := memory.New(c.MaxKeys)
-	s.engine.Store = s.metered(engine.Base(store))
+	chain := engine.Base(store)
+	if c.hasGateways() {
+		// Memory has no outages, but it can refuse one of a gateway's keys.
+		chain = policy.New(policy.Error, 0).Wrap(chain, func(engine.Credentials) bool { return true })
+	}
+	s.engine.Store = s.metered(chain)
 	door := &embedded.Door{
 		Engine: &s.engine, Store: store, Rules: s.rules, Clients: s.clients,
 		Password: c.Password, MaxKeys: c.MaxKeys, Started: time.Now(),

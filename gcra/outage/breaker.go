@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 	"time"
 	"weak"
 
 	"github.com/cellproxy/cellproxy/gcra"
-	"github.com/cellproxy/cellproxy/internal/algorithm"
-	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/engine"
-	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
+	"github.com/cellproxy/cellproxy/internal/engine/policy"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
@@ -20,11 +20,13 @@ const probePause = 100 * time.Millisecond
 
 // A breaker opens only on silence. A refusal such as READONLY costs no wait, and
 // no probe that charges nothing could tell when it ends. Nor does it open while
-// other calls are answered, as they are when one node of a cluster is down.
+// other calls are answered.
 type breaker struct {
 	store   gcra.Store
 	timeout time.Duration
 	created time.Time
+	// foreign says that the store is not this module's, and may need its context to have a deadline.
+	foreign bool
 
 	heard atomic.Int64 // when the store last answered, since created
 	open  atomic.Pointer[trip]
@@ -39,7 +41,7 @@ type trip struct {
 }
 
 func newBreaker(store gcra.Store, timeout time.Duration) *breaker {
-	return &breaker{store: store, timeout: timeout, created: time.Now()}
+	return &breaker{store: store, timeout: timeout, created: time.Now(), foreign: gocall.Find(store).Traits().Err != nil}
 }
 
 // run makes a call to the store, unless the breaker is open. probe has the call's key.
@@ -60,14 +62,22 @@ func (b *breaker) run(ctx context.Context, probe gcra.Bucket, call func(context.
 	}
 	err = fmt.Errorf("%w: %w", ErrUnavailable, err)
 	quiet := time.Since(b.created) - time.Duration(b.heard.Load())
-	if verdict == silent && quiet >= b.timeout && b.open.CompareAndSwap(nil, &trip{err: err}) {
+	_, partial := errors.AsType[*engine.PartialError](err) // which is about this call alone
+	if verdict == silent && !partial && quiet >= b.timeout && b.open.CompareAndSwap(nil, &trip{err: err}) {
 		probeLater(weak.Make(b), probe)
 	}
 	return err
 }
 
 func (b *breaker) ask(ctx context.Context, call func(context.Context) error) (verdict, error) {
-	bounded, cancel := context.WithTimeout(ctx, b.timeout)
+	var bounded context.Context
+	var cancel context.CancelFunc
+	if b.foreign {
+		bounded, cancel = context.WithTimeout(ctx, b.timeout)
+	} else {
+		bounded, cancel = context.WithCancel(ctx)
+		defer time.AfterFunc(b.timeout/timeoutSteps, func() { b.countDown(bounded); cancel() }).Stop()
+	}
 	defer cancel()
 	err := call(bounded)
 	v := judge(err)
@@ -84,6 +94,30 @@ func (b *breaker) ask(ctx context.Context, call func(context.Context) error) (ve
 		err = fmt.Errorf("no answer within %v", b.timeout)
 	}
 	return v, err
+}
+
+const (
+	// timeoutSteps is well over the number of turns on a CPU that a call to Redis needs.
+	timeoutSteps = 16
+	// An idle process's timers can be this late.
+	timerSlack = 2 * time.Millisecond
+)
+
+// countDown waits out the rest of a timeout whose first step is over, or until ctx ends. At each
+// step it queues for a CPU, as the goroutines that write the call and read its reply must, and
+// does not count that time. So in a busy or paused process, they have their turns first.
+func (b *breaker) countDown(ctx context.Context) {
+	step := b.timeout / timeoutSteps
+	for left := b.timeout - step; left > 0; {
+		start := time.Now()
+		runtime.Gosched()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(step, left)):
+		}
+		left -= min(time.Since(start), step+timerSlack)
+	}
 }
 
 // probeLater runs on a timer for as long as the breaker is open and reachable.
@@ -117,7 +151,7 @@ const (
 	abandoned                // the caller did not wait
 )
 
-var mistakes = []error{engine.ErrOverloaded, gcra.ErrInvalid, gcra.ErrFull, keyspace.ErrKeyTooLong, cell.ErrNotArrival, cell.ErrWrongType}
+var mistakes = []error{engine.ErrOverloaded, gcra.ErrInvalid, engine.ErrIndivisible}
 
 func judge(err error) verdict {
 	if err == nil {
@@ -128,10 +162,9 @@ func judge(err error) verdict {
 			return answered
 		}
 	}
-	if _, foreign := errors.AsType[algorithm.ForeignError](err); foreign {
-		return answered
-	}
 	switch {
+	case policy.IsBadKey(err):
+		return answered
 	case rediserr.Code(err) == "":
 		return silent
 	case errors.Is(err, engine.ErrOutage):

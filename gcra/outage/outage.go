@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
@@ -49,7 +50,11 @@ var ErrUnavailable = fmt.Errorf("outage: %w", engine.ErrOutage)
 //
 // Once store has answered nothing for a whole timeout, calls skip it and do not
 // wait. Probes, which charge nothing, then look for its return in the
-// background. There is nothing to close.
+// background. There is nothing to close. On a cluster or a ring, all this holds
+// for each server, and the policy answers only for the limits on those that failed.
+//
+// With this module's stores, time that the program spends waiting for a CPU does
+// not count toward timeout.
 //
 // Unless report is nil, each call that store did not decide passes it an error
 // that wraps ErrUnavailable, on the caller's goroutine.
@@ -58,9 +63,10 @@ var ErrUnavailable = fmt.Errorf("outage: %w", engine.ErrOutage)
 // that wraps gcra.ErrInvalid.
 func New(store gcra.Store, policy Policy, timeout time.Duration, report func(error)) gcra.Store {
 	g := &guarded{
-		breaker: newBreaker(store, timeout), decider: gocall.Find(store),
+		store: store, breaker: newBreaker(store, timeout), decider: gocall.Find(store),
 		policy: enginepolicy.New(enginepolicy.Mode(policy), keyspace.DefaultMaxKeys), report: report,
 	}
+	g.shards, _ = store.(gocall.Shards)
 	switch {
 	case policy < Error || policy > Local:
 		g.invalid = fmt.Errorf("%w: unknown outage policy %d: use Error, Allow, Deny or Local", gcra.ErrInvalid, policy)
@@ -71,11 +77,15 @@ func New(store gcra.Store, policy Policy, timeout time.Duration, report func(err
 }
 
 type guarded struct {
+	store   gcra.Store
 	breaker *breaker
-	decider gocall.Decider
-	policy  *enginepolicy.Policy
-	report  func(error)
-	invalid error
+	// shards is nil for one server. Otherwise each has a breaker in byServer, by its address.
+	shards   gocall.Shards
+	byServer sync.Map
+	decider  gocall.Decider
+	policy   *enginepolicy.Policy
+	report   func(error)
+	invalid  error
 }
 
 func (g *guarded) Take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
@@ -88,18 +98,26 @@ func (g *guarded) Take(ctx context.Context, req gcra.Request) (gcra.Result, erro
 	reset := req.Cost == cell.ResetCost
 	if reset && g.policy.Mode == enginepolicy.Local {
 		// Otherwise the debt of one outage would return in the next.
-		if _, err := g.answer(&req, nil); err != nil {
+		if _, err := g.answer(&req, ErrUnavailable); err != nil {
 			return gcra.Result{}, err
 		}
 	}
+	if len(req.And) > 0 && g.shards != nil && !reset {
+		// Only a call can show which of its buckets have failed.
+		var c engine.Call
+		gostore.Read(&req, &c)
+		g.decide(ctx, &c)
+		return gostore.Answer(&c)
+	}
 	var res gcra.Result
-	err := g.ask(ctx, gcra.Bucket{Key: req.Key, Limit: req.Limit}, func(ctx context.Context) (err error) {
-		res, err = g.breaker.store.Take(ctx, req)
+	err := g.breakerFor(req.Key).run(ctx, gcra.Bucket{Key: req.Key, Limit: req.Limit}, func(ctx context.Context) (err error) {
+		res, err = g.store.Take(ctx, req)
 		return err
 	})
 	if !errors.Is(err, ErrUnavailable) {
 		return res, err
 	}
+	g.reportOutage(err)
 	if reset {
 		return gcra.Result{}, err
 	}
@@ -115,30 +133,55 @@ func (g *guarded) DecideCall(ctx context.Context, c *engine.Call) {
 		return
 	}
 	c.RetriesSoon = true
-	step := func(next engine.Store) engine.Store {
-		return g.policy.Wrap(next, func(engine.Credentials) bool { return true })
-	}
-	gocall.Through(ctx, step, g.askStore, c)
+	g.decide(ctx, c)
+}
+
+func (g *guarded) decide(ctx context.Context, c *engine.Call) {
+	store := engine.StoreFunc(func(r *engine.Request) {
+		for _, c := range r.Calls {
+			g.askStore(ctx, c)
+		}
+	})
+	g.policy.Wrap(store, func(engine.Credentials) bool { return true }).Decide(&engine.Request{Calls: []*engine.Call{c}})
 }
 
 func (g *guarded) askStore(ctx context.Context, c *engine.Call) {
-	c.Err = g.ask(ctx, gcra.Bucket{Key: c.Key(), Limit: probeLimit}, func(ctx context.Context) error {
+	if g.shards == nil || g.shards.Together(c) {
+		g.askServer(ctx, c)
+	} else {
+		gocall.Split(ctx, g.askServer, c)
+	}
+	g.reportOutage(c.Err)
+}
+
+// askServer is for a call whose keys are on one server.
+func (g *guarded) askServer(ctx context.Context, c *engine.Call) {
+	c.Err = g.breakerFor(c.Key()).run(ctx, gcra.Bucket{Key: c.Key(), Limit: probeLimit}, func(ctx context.Context) error {
 		g.decider.DecideCall(ctx, c)
 		return c.Err
 	})
+}
+
+func (g *guarded) breakerFor(key string) *breaker {
+	if g.shards == nil {
+		return g.breaker
+	}
+	server := g.shards.Server(key)
+	b, ok := g.byServer.Load(server)
+	if !ok {
+		b, _ = g.byServer.LoadOrStore(server, newBreaker(g.store, g.breaker.timeout))
+	}
+	return b.(*breaker)
 }
 
 func (g *guarded) Traits() gocall.Traits {
 	return gocall.Traits{Err: cmp.Or(g.invalid, g.decider.Traits().Err)}
 }
 
-// ask makes a call through the breaker, and reports an outage.
-func (g *guarded) ask(ctx context.Context, probe gcra.Bucket, call func(context.Context) error) error {
-	err := g.breaker.run(ctx, probe, call)
+func (g *guarded) reportOutage(err error) {
 	if g.report != nil && errors.Is(err, ErrUnavailable) {
 		g.report(err)
 	}
-	return err
 }
 
 // answer applies the policy, which may leave the outage as the error.
@@ -146,6 +189,6 @@ func (g *guarded) answer(req *gcra.Request, outage error) (gcra.Result, error) {
 	var c engine.Call
 	gostore.Read(req, &c)
 	c.Err = outage
-	g.policy.Answer(engine.Identity{}, &c)
+	g.policy.Answer(&engine.Request{}, &c)
 	return gostore.Answer(&c)
 }

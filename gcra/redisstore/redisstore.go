@@ -28,10 +28,24 @@ import (
 // that takes them together, in one cluster slot, or on one shard of a ring. Otherwise all are looked at and then each is
 // charged: a race can then charge a denied request, but never admits too many.
 func New(client redis.UniversalClient) gcra.Store {
-	return &store{router: newRouter(client)}
+	s := &store{router: newRouter(client)}
+	if s.only == nil {
+		return sharded{s}
+	}
+	return s
 }
 
 type store struct{ *router }
+
+// sharded is the store on a cluster or a ring. It implements gocall.Shards.
+type sharded struct{ *store }
+
+func (s sharded) Server(key string) string {
+	if server, _ := s.serverOf(key); server != nil {
+		return server.Options().Addr
+	}
+	return ""
+}
 
 // A single is a job of one call, with all that it needs in one allocation.
 type single struct {
@@ -71,15 +85,15 @@ func (*store) Traits() gocall.Traits { return gocall.Traits{Unguarded: true} }
 
 // decide sends a call again only after a refusal which proves that it did not run.
 func (s *store) decide(ctx context.Context, c *engine.Call) {
-	if !s.together(c) {
-		s.split(ctx, c)
+	if !s.Together(c) {
+		gocall.Split(ctx, s.decide, c)
 		return
 	}
 	for range 3 {
 		s.send(ctx, c)
 		switch apart := rediserr.HasCode(c.Err, "TRYAGAIN", "CROSSSLOT"); {
 		case apart && len(c.Charges) > 1:
-			s.split(ctx, c) // a migrating slot takes keys only one at a time
+			gocall.Split(ctx, s.decide, c) // a migrating slot takes keys only one at a time
 			return
 		case apart: // the key expired in a migrating slot, and will now be sent on
 		default:
@@ -88,23 +102,13 @@ func (s *store) decide(ctx context.Context, c *engine.Call) {
 	}
 }
 
-func (s *store) split(ctx context.Context, whole *engine.Call) {
-	engine.Split(whole, func(parts []*engine.Call) {
-		var wg sync.WaitGroup
-		for _, part := range parts {
-			wg.Go(func() { s.decide(ctx, part) })
-		}
-		wg.Wait()
-	})
-}
-
 // send gives the queue a copy of the call, which it keeps if ctx ends first.
 func (s *store) send(ctx context.Context, c *engine.Call) {
 	var queue *batch.Queue
 	if c.Err = ctx.Err(); c.Err != nil {
 		return
 	}
-	if queue, c.Err = s.queue(ctx, c.Key()); c.Err != nil {
+	if queue, c.Err = s.queue(c.Key()); c.Err != nil {
 		return
 	}
 	one := singles.Get().(*single)

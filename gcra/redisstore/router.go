@@ -50,7 +50,6 @@ func newRouter(client redis.UniversalClient) *router {
 		r.only = r.newQueue(client)
 	case *redis.ClusterClient:
 		r.group = func(key string) uint64 { return uint64(slot.Of(key)) }
-		r.only = r.newQueue(client)
 	case *redis.Ring:
 	default:
 		// Keys with one hash tag are together under any client.
@@ -69,25 +68,31 @@ func (r *router) newQueue(client redis.UniversalClient) *batch.Queue {
 	}
 }
 
-func (r *router) queue(ctx context.Context, key string) (*batch.Queue, error) {
-	var server *redis.Client
-	var err error
-	via := r.client
+// serverOf returns nil for a cluster whose servers are not yet known, since asking
+// for them could take longer than the caller has.
+func (r *router) serverOf(key string) (*redis.Client, error) {
 	switch client := r.client.(type) {
-	case *redis.ClusterClient:
-		if !r.mapped.Load() {
-			// MasterForKey would ask the cluster, and wait past the end of ctx.
-			return r.only, nil
-		}
-		server, err = client.MasterForKey(ctx, key)
 	case *redis.Ring:
-		server, err = client.GetShardClientForKey(key)
-		via = server
-	default:
+		return client.GetShardClientForKey(key)
+	case *redis.ClusterClient:
+		if r.mapped.Load() {
+			return client.MasterForKey(context.Background(), key)
+		}
+	}
+	return nil, nil
+}
+
+func (r *router) queue(key string) (*batch.Queue, error) {
+	if r.only != nil {
 		return r.only, nil
 	}
-	if err != nil {
-		return nil, err
+	server, err := r.serverOf(key)
+	if server == nil {
+		return r.newQueue(r.client), err // which it shares with no call for another server
+	}
+	via := r.client // a cluster client follows redirects
+	if _, ok := via.(*redis.Ring); ok {
+		via = server
 	}
 	r.mu.RLock()
 	q := r.queues[server]
@@ -106,8 +111,8 @@ func (r *router) queue(ctx context.Context, key string) (*batch.Queue, error) {
 	return r.queues[server], nil
 }
 
-// together reports whether one script call can have all of the call's keys.
-func (r *router) together(c *engine.Call) bool {
+// Together reports whether one script call can have all of the call's keys.
+func (r *router) Together(c *engine.Call) bool {
 	return !slices.ContainsFunc(c.Charges[1:], func(other engine.Charge) bool {
 		if ring, ok := r.client.(*redis.Ring); ok {
 			first, err := ring.GetShardClientForKey(c.Key())

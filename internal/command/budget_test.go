@@ -102,7 +102,7 @@ func TestARefundIsAllowedUnderEveryPolicyThatAnswers(t *testing.T) {
 		for _, mode := range []policy.Mode{policy.Allow, policy.Deny, policy.Local} {
 			c := parse(t, new(limitstest.Place), "CL.LIMIT k %s COST -9", limit)
 			c.Err = engine.ErrOutage
-			policy.New(mode, 10).Answer(engine.Identity{}, c)
+			policy.New(mode, 10).Answer(&engine.Request{}, c)
 			if reply := strings.Fields(limitstest.Reply(c)); reply[0] != "0" || reply[3] != "0" {
 				t.Errorf("%s under mode %d: %s", limit, mode, reply)
 			}
@@ -131,7 +131,7 @@ func TestEachRuleFollowsItsOwnOutagePolicy(t *testing.T) {
 	} {
 		c := parse(t, p, "CL.CHECK d %s AT 0", step.request)
 		c.Err = engine.ErrOutage
-		fallback.Answer(engine.Identity{}, c)
+		fallback.Answer(&engine.Request{}, c)
 		if got := limitstest.Reply(c); !strings.HasPrefix(got, step.want+" ") {
 			t.Errorf("%s: %s gives %s, want %s...", step.why, step.request, got, step.want)
 		}

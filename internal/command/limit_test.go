@@ -284,7 +284,8 @@ func assume(c *engine.Call, allowed bool) {
 	if allowed {
 		mode = policy.Allow
 	}
-	policy.New(mode, 0).Answer(engine.Identity{}, c)
+	c.Err = engine.ErrOutage
+	policy.New(mode, 0).Answer(&engine.Request{}, c)
 }
 
 func TestACallThatMustBeAtomicIsNotSplit(t *testing.T) {

@@ -33,6 +33,9 @@ type Request struct {
 	// Exact rules out the outage policy: the caller has not proved who it is, or
 	// is in a transaction.
 	Exact bool
+	// FailsOpen says that the caller may take an error for permission, as most gateways do.
+	// If some of a call's limits fail, the others are still charged, and can deny it.
+	FailsOpen bool
 	// Via, if set, takes the place of the shared store, and no call is answered
 	// locally. It is for calls that are tied to a client's own connection.
 	Via Store
@@ -75,22 +78,10 @@ const DefaultUser = "default"
 type Credentials struct {
 	Given          bool
 	User, Password string
-	// Form is how they were given. It makes no difference to their rights.
-	Form Form
 	// Own marks the proxy's own credentials, which the gateways' calls have.
 	// Such a call has no connection to go back to, so it is never declined.
 	Own bool
 }
-
-// A Form is a way to give credentials.
-type Form uint8
-
-// The forms.
-const (
-	UserAndPassword Form = iota
-	PasswordOnly
-	InHello
-)
 
 // Name is the user that the credentials are for.
 func (c Credentials) Name() string {

@@ -1,9 +1,25 @@
 package engine
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
 
 // ErrIndivisible is for a call that is only right if it is atomic.
 var ErrIndivisible = errors.New("the call's keys are in different slots, and it cannot be split: give them one hash tag")
+
+// A PartialError is for a call that was decided limit by limit, where not all limits
+// failed. The others have their verdicts, which no outage policy may overrule.
+type PartialError struct {
+	Err error
+	// Failed says, for each charge, that it has no verdict.
+	Failed []bool
+	// Peeked says that the others have only been looked at. Commit charges them.
+	Peeked bool
+}
+
+func (e *PartialError) Error() string { return e.Err.Error() }
+func (e *PartialError) Unwrap() error { return e.Err }
 
 // Split decides a call whose keys cannot be locked together, as when they are
 // on different nodes. It looks at all the keys, and only then charges each. A
@@ -15,49 +31,103 @@ func Split(whole *Call, decide func(parts []*Call)) {
 		whole.Err = ErrIndivisible
 		return
 	}
-	parts := make([]*Call, len(whole.Charges))
-	for i, charge := range whole.Charges {
-		charge.Shadow, charge.Quota = false, false // the whole call applies those
-		parts[i] = &Call{Charges: []Charge{charge}, Options: whole.Options}
-		parts[i].Peek = true
+	parts := partsOf(whole)
+	for _, part := range parts {
+		part.Peek = true
 	}
 	decide(parts)
-	gather(whole, parts)
-	if whole.Err != nil {
-		return
+	gather(whole, parts, true)
+	if whole.Err == nil {
+		Commit(whole, nil, decide)
 	}
+}
 
+// Commit charges the limits of a call that has its verdicts from a look at each key,
+// as far as those verdicts allow. It leaves out the charges that skip marks, if any.
+func Commit(whole *Call, skip []bool, decide func(parts []*Call)) {
+	parts := partsOf(whole)
 	var charged []*Call
 	for i, part := range parts {
-		if whole.Charges[i].SignedCost() != 0 && whole.Records(i) {
-			part.Peek = false
+		if (skip == nil || !skip[i]) && whole.Charges[i].SignedCost() != 0 && whole.Records(i) {
 			charged = append(charged, part)
 		}
 	}
-	if len(charged) == 0 {
-		return
+	if len(charged) > 0 {
+		decide(charged)
 	}
-	decide(charged)
-	// A denial stands even if its limits have room by now, since the others were not charged.
 	if whole.Allowed() {
-		gather(whole, parts)
-	} else {
-		whole.Err = firstError(parts)
+		gather(whole, parts, false)
+	} else if whole.Err = worstError(parts); whole.Err != nil {
+		// A denial stands even if its limits have room by now, since the others were not charged.
+		whole.Err = &PartialError{Err: whole.Err, Failed: make([]bool, len(parts))}
 	}
 }
 
-func gather(whole *Call, parts []*Call) {
-	whole.Err = firstError(parts)
+// Separate is a step before a shared store. It turns each call that is Separable
+// into a call for each charge, since those are batched best, and need no lock
+// across a cluster's nodes.
+func Separate(next Store) Store {
+	return StoreFunc(func(r *Request) {
+		if !slices.ContainsFunc(r.Calls, func(c *Call) bool { return c.Separable }) {
+			next.Decide(r)
+			return
+		}
+		wholes := r.Calls
+		r.Calls = nil
+		for _, c := range wholes {
+			if c.Separable {
+				r.Calls = append(r.Calls, partsOf(c)...)
+			} else {
+				r.Calls = append(r.Calls, c)
+			}
+		}
+		next.Decide(r)
+		parts := r.Calls
+		r.Calls = wholes
+		for _, c := range wholes {
+			n := 1
+			if c.Separable {
+				n, c.Source = len(c.Charges), parts[0].Source
+				gather(c, parts[:n], false)
+			}
+			parts = parts[n:]
+		}
+	})
+}
+
+// partsOf returns a call for each of whole's charges.
+func partsOf(whole *Call) []*Call {
+	charges, parts := slices.Clone(whole.Charges), make([]*Call, len(whole.Charges))
+	for i := range parts {
+		charges[i].Shadow, charges[i].Quota = false, false // the whole call applies those
+		parts[i] = &Call{Charges: charges[i : i+1 : i+1], Options: whole.Options, Command: whole.Command}
+	}
+	return parts
+}
+
+// gather gives a call the verdicts and the error of its parts.
+func gather(whole *Call, parts []*Call, peeked bool) {
 	for i, part := range parts {
 		whole.Charges[i].Verdict = part.Charges[0].Verdict
 	}
+	if whole.Err = worstError(parts); whole.Err == nil {
+		return
+	}
+	failed := make([]bool, len(parts))
+	for i, part := range parts {
+		failed[i] = part.Err != nil
+	}
+	if slices.Contains(failed, false) {
+		whole.Err = &PartialError{Err: whole.Err, Failed: failed, Peeked: peeked}
+	}
 }
 
-func firstError(calls []*Call) error {
+// worstError is an outage only if every error is one, since no policy may answer for the others.
+func worstError(calls []*Call) (err error) {
 	for _, c := range calls {
-		if c.Err != nil {
-			return c.Err
+		if c.Err != nil && (err == nil || errors.Is(err, ErrOutage)) {
+			err = c.Err
 		}
 	}
-	return nil
+	return err
 }

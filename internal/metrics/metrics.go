@@ -50,7 +50,7 @@ func New(buffered func() float64) *Metrics {
 		}),
 		UpstreamErrors: counters("upstream_errors_total", "Failures of Redis: dial, timeout, connection, or the code that it refused with.", "kind"),
 		Breaker: with.NewGaugeVec(prometheus.GaugeOpts{
-			Name: "breaker_state", Help: "0: Redis is serving. 1: it refuses writes. 2: it is out of reach, and the breaker is open.",
+			Name: "breaker_state", Help: "0: Redis is serving. 1: it refuses writes, or new connections fail. 2: it is out of reach, and the breaker is open.",
 		}, []string{"node"}),
 		Lanes:         with.NewGauge(prometheus.GaugeOpts{Name: "lanes", Help: "Open lanes."}),
 		Clients:       with.NewGauge(prometheus.GaugeOpts{Name: "clients", Help: "Connected clients."}),

@@ -12,7 +12,7 @@ import (
 func AuthCredentials(args []string) (engine.Credentials, bool) {
 	switch len(args) {
 	case 1:
-		return engine.Credentials{Given: true, User: engine.DefaultUser, Password: strings.Clone(args[0]), Form: engine.PasswordOnly}, true
+		return engine.Credentials{Given: true, User: engine.DefaultUser, Password: strings.Clone(args[0])}, true
 	case 2:
 		return engine.Credentials{Given: true, User: strings.Clone(args[0]), Password: strings.Clone(args[1])}, true
 	}
@@ -65,7 +65,6 @@ func ParseHello(args []string) (o Hello) {
 		switch {
 		case strings.EqualFold(rest[0], "auth") && len(rest) >= 3:
 			o.Credentials, _ = AuthCredentials(rest[1:3])
-			o.Credentials.Form = engine.InHello
 			o.SignIns, rest = o.SignIns+1, rest[3:]
 		case strings.EqualFold(rest[0], "setname") && len(rest) >= 2:
 			if !validName(rest[1]) {

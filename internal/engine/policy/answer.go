@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
@@ -12,7 +14,11 @@ type Rule interface {
 	OutageMode() (mode Mode, set bool)
 }
 
-func (p *Policy) modeOf(charge *engine.Charge) Mode {
+// modeOf returns what the charge gets if the store has failed it with err.
+func (p *Policy) modeOf(charge *engine.Charge, err error) Mode {
+	if !errors.Is(err, engine.ErrOutage) {
+		return Error
+	}
 	if rule, ok := charge.Origin.Rule.(Rule); ok {
 		if mode, set := rule.OutageMode(); set {
 			return mode
@@ -23,35 +29,33 @@ func (p *Policy) modeOf(charge *engine.Charge) Mode {
 
 var soon = algorithm.Millis(1000)
 
-// Answer decides a call in an outage, or leaves its error. Each limit follows its
-// own mode. A denial outranks an error, which outranks an allowance.
-func (p *Policy) Answer(id engine.Identity, c *engine.Call) {
-	var local []int
-	now := time.Now().UnixNano()
-	for i := range c.Charges {
-		charge := &c.Charges[i]
-		mode := p.modeOf(charge)
-		if mode == Local {
-			local, charge.Verdict = append(local, i), algorithm.Verdict{}
-			continue
-		}
-		// A limit with no capacity needs no store, so it denies in every mode.
-		allowed := (mode != Deny || charge.Shadow) && !charge.Limit.Blocks(charge.Cost)
-		charge.Verdict = charge.Limit.Assume(c.Request(i, now), allowed)
-		if wait := &charge.Verdict.Wait; c.RetriesSoon && *wait != algorithm.Never && wait.Millis >= soon.Millis {
-			*wait = soon
-		}
-	}
-	if len(local) > 0 && len(local) == len(c.Charges) {
-		c.Source, c.Err = engine.Fallback, nil
-		p.Local.Decide(id, c)
+// Answer decides one of r's calls in an outage, or leaves its error. Each limit that has failed
+// follows its own mode. A denial outranks an error, which outranks an allowance.
+func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
+	partial, isPartial := errors.AsType[*engine.PartialError](c.Err)
+	if !errors.Is(c.Err, engine.ErrOutage) && (!isPartial || !r.FailsOpen) {
 		return
 	}
-
-	fails := p.fails(c)
+	// A shadow limit can fail the call only where none is enforced, so that trying one out changes no answer.
+	onlyShadows := !slices.ContainsFunc(c.Charges, func(charge engine.Charge) bool { return !charge.Shadow })
+	fails := false
+	var local []int
+	for i := range c.Charges {
+		if isPartial && !partial.Failed[i] {
+			continue
+		}
+		charge := &c.Charges[i]
+		mode := p.modeOf(charge, c.Err)
+		fails = fails || mode == Error && (onlyShadows || !charge.Shadow)
+		if mode == Local {
+			local, charge.Verdict = append(local, i), algorithm.Verdict{}
+		} else {
+			assume(c, i, mode)
+		}
+	}
 	var localErr error
 	if len(local) > 0 {
-		localErr = p.decideLocally(id, c, local, fails || !c.Allowed())
+		localErr = p.decideLocally(r.Identity, c, local, !c.Allowed() || fails && !r.FailsOpen)
 	}
 	switch {
 	case !c.Allowed():
@@ -61,22 +65,24 @@ func (p *Policy) Answer(id engine.Identity, c *engine.Call) {
 	}
 }
 
-// fails reports whether some limit asks for the error. A shadow limit has a say
-// only where none is enforced, so that trying one out changes no answer.
-func (p *Policy) fails(c *engine.Call) bool {
-	onlyShadows := c.Binding() < 0
-	for i := range c.Charges {
-		charge := &c.Charges[i]
-		if p.modeOf(charge) == Error && (onlyShadows || !charge.Shadow) {
-			return true
-		}
+// assume gives the ith charge the verdict of an unused limit, or under Deny of one that is used up.
+func assume(c *engine.Call, i int, mode Mode) {
+	charge := &c.Charges[i]
+	// A limit with no capacity needs no store, so it denies in every mode.
+	allowed := (mode != Deny || charge.Shadow) && !charge.Limit.Blocks(charge.Cost)
+	charge.Verdict = charge.Limit.Assume(c.Request(i, time.Now().UnixNano()), allowed)
+	if wait := &charge.Verdict.Wait; c.RetriesSoon && *wait != algorithm.Never && wait.Millis >= soon.Millis {
+		*wait = soon
 	}
-	return false
 }
 
 // decideLocally gives verdicts to the charges at some positions. refused says that
 // the call will not be allowed, whatever they are.
 func (p *Policy) decideLocally(id engine.Identity, c *engine.Call, positions []int, refused bool) error {
+	if len(positions) == len(c.Charges) {
+		p.Local.Decide(id, c)
+		return c.Err
+	}
 	part := engine.Call{Options: c.Options}
 	for _, i := range positions {
 		part.Charges = append(part.Charges, c.Charges[i])

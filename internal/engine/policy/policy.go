@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
+	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
+	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
 // A Mode says what a call gets in an outage.
@@ -51,25 +55,58 @@ func New(mode Mode, maxKeys int) *Policy {
 func (p *Policy) Wrap(next engine.Store, trusted func(engine.Credentials) bool) engine.Store {
 	return engine.StoreFunc(func(r *engine.Request) {
 		next.Decide(r)
-		answers := !r.Exact && slices.ContainsFunc(r.Calls, inOutage) && trusted(r.Identity.Credentials)
-		if !answers && p.Local.Empty() {
+		failed := slices.ContainsFunc(r.Calls, func(c *engine.Call) bool { return c.Err != nil })
+		if !failed && p.Local.Empty() {
 			return
 		}
+		mayAnswer := failed && !r.Exact && trusted(r.Identity.Credentials)
 		for _, c := range r.Calls {
 			switch {
-			case c.Err == nil && c.Admin != nil:
-				p.forgetFreed(r.Identity, c)
+			case c.Admin != nil: // it keeps any error, since an answer would pass for the store's
+				if c.Err == nil || mayAnswer {
+					p.forgetFreed(r.Identity, c)
+				}
 			case c.Err == nil:
 				p.giveBack(r.Identity, c)
-			case !answers || !inOutage(c):
-			case c.Admin != nil: // it keeps its error, since an answer would pass for the store's
-				p.forgetFreed(r.Identity, c)
-			default:
-				p.Answer(r.Identity, c)
+			case mayAnswer:
+				p.rescue(next, r, c)
+			}
+			if partial, ok := c.Err.(*engine.PartialError); ok { //nolint:errorlint // doors know an error by its type
+				c.Err = partial.Err
 			}
 		}
 	})
 }
+
+// rescue decides what it can of a call that next has failed. The limits that did
+// not fail keep their own verdicts, and are charged if the call may go ahead.
+func (p *Policy) rescue(next engine.Store, r *engine.Request, c *engine.Call) {
+	decide := func(parts []*engine.Call) { next.Decide(&engine.Request{Identity: r.Identity, Calls: parts}) }
+	_, isPartial := errors.AsType[*engine.PartialError](c.Err)
+	if !isPartial && r.FailsOpen && len(c.Charges) > 1 && IsBadKey(c.Err) {
+		engine.Split(c, decide) // to find out which key it is
+	}
+	partial, _ := errors.AsType[*engine.PartialError](c.Err)
+	p.Answer(r, c)
+	if partial == nil || !partial.Peeked || c.Err != nil && !r.FailsOpen {
+		return
+	}
+	unanswered := c.Err
+	engine.Commit(c, partial.Failed, decide)
+	p.Answer(r, c)
+	if c.Err == nil && c.Allowed() {
+		c.Err = unanswered
+	}
+}
+
+// IsBadKey reports whether a store has refused a call because of one of its keys, and charged nothing.
+func IsBadKey(err error) bool {
+	_, foreign := errors.AsType[algorithm.ForeignError](err)
+	return foreign || rediserr.HasCode(err, "WRONGTYPE", "NOPERM") ||
+		slices.ContainsFunc(keyErrors, func(keyErr error) bool { return errors.Is(err, keyErr) })
+}
+
+var keyErrors = []error{cell.ErrNotArrival, cell.ErrWrongType, keyspace.ErrFull, keyspace.ErrKeyTooLong}
 
 // forgetFreed drops the local state of the keys that a call resets.
 func (p *Policy) forgetFreed(id engine.Identity, c *engine.Call) {
@@ -97,5 +134,3 @@ func (p *Policy) giveBack(id engine.Identity, c *engine.Call) {
 		}
 	}
 }
-
-func inOutage(c *engine.Call) bool { return c.Err != nil && errors.Is(c.Err, engine.ErrOutage) }

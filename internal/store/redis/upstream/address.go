@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -147,13 +148,10 @@ func (u *Upstream) Is(listener net.Addr) bool {
 }
 
 func credentials(user, password string) engine.Credentials {
-	switch {
-	case user == "" && password == "":
+	if user == "" && password == "" {
 		return engine.Credentials{}
-	case user == "":
-		return engine.Credentials{Given: true, User: engine.DefaultUser, Password: password, Form: engine.PasswordOnly}
 	}
-	return engine.Credentials{Given: true, User: user, Password: password}
+	return engine.Credentials{Given: true, User: cmp.Or(user, engine.DefaultUser), Password: password}
 }
 
 func (a *address) String() string {

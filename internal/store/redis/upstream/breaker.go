@@ -43,10 +43,12 @@ type breaker struct {
 	gauge prometheus.Gauge
 	state atomic.Int32
 
-	mu      sync.Mutex
-	cause   *Outage
-	refusal string    // the kind of the last one
-	since   time.Time // of the last refusal or try
+	mu    sync.Mutex
+	cause *Outage
+	// connectErr is why new connections fail, while those that are open may still work.
+	connectErr error
+	refusal    string    // the kind of the last one
+	since      time.Time // of the last refusal or try
 }
 
 func (b *breaker) health() health { return health(b.state.Load()) }
@@ -58,7 +60,7 @@ func (b *breaker) move(to health, cause error) {
 	if min(from, stalled) == min(to, stalled) {
 		return
 	}
-	b.gauge.Set(float64(min(to, stalled)))
+	b.setGauge()
 	switch to {
 	case serving:
 		b.log.Info("Redis is serving again")
@@ -67,6 +69,33 @@ func (b *breaker) move(to health, cause error) {
 	default:
 		b.log.Warn("Redis is unavailable", "cause", cause)
 	}
+}
+
+func (b *breaker) setGauge() {
+	level := min(b.health(), stalled)
+	if b.connectErr != nil {
+		level = max(level, refusing)
+	}
+	b.gauge.Set(float64(level))
+}
+
+// setConnectErr takes the outcome of a new connection to a node that answers on an old one.
+func (b *breaker) setConnectErr(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil && b.connectErr == nil {
+		b.log.Warn("cannot open new connections to Redis, though open ones still work", "cause", err)
+	} else if err == nil && b.connectErr != nil {
+		b.log.Info("new connections to Redis work again")
+	}
+	b.connectErr = err
+	b.setGauge()
+}
+
+func (b *breaker) lastConnectErr() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.connectErr
 }
 
 // mayDial returns the outage while a new connection is not worth trying.

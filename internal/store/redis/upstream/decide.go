@@ -20,7 +20,6 @@ func (u *Upstream) Decide(r *engine.Request) {
 	d.up, d.identity = u, r.Identity
 	r.Fail(engine.Redis, nil)
 	for calls := r.Calls; len(calls) > 0; {
-		d.deadline = time.Now().Add(u.timeout)
 		n := batch.JobSize(calls)
 		if scattered := slices.IndexFunc(calls[:n], u.Scattered); scattered == 0 {
 			n = 1
@@ -102,20 +101,24 @@ var errSlowLane = &NoLane{Cause: errors.New("it is still connecting")}
 
 // split decides a call key by key.
 func (d *dispatcher) split(whole *engine.Call) {
-	inner := dispatcher{up: d.up, identity: d.identity, deadline: d.deadline}
+	inner := dispatcher{up: d.up, identity: d.identity}
 	engine.Split(whole, func(parts []*engine.Call) {
-		// Parts may need different scripts.
-		for len(parts) > 0 {
-			n := batch.JobSize(parts)
-			inner.follow(parts[:n])
-			parts = parts[n:]
+		// Parts may need different scripts. Each job has a timeout of its own, or a silent
+		// node would leave none for the others.
+		for rest := parts; len(rest) > 0; {
+			n := batch.JobSize(rest)
+			inner.follow(rest[:n])
+			rest = rest[n:]
+		}
+		for _, part := range parts {
+			failIfDeclined(part) // other parts may have been charged
 		}
 	})
-	failIfDeclined(whole) // other parts may have been charged
 }
 
 // follow decides calls that make one job, wherever Redis sends them.
 func (d *dispatcher) follow(calls []*engine.Call) {
+	d.deadline = time.Now().Add(d.up.timeout)
 	if d.up.Clustered() {
 		for _, c := range calls {
 			d.assign(retry{call: c})

@@ -32,7 +32,7 @@ func (n *Node) try(args ...string) (resp.Value, error) {
 	n.askMu.Lock()
 	defer n.askMu.Unlock()
 	for fresh := false; ; {
-		if n.own != nil && n.own.outdated() {
+		if n.own != nil && (n.reopenOwn.Swap(false) || n.own.outdated()) {
 			n.closeOwn()
 		}
 		if n.own == nil {

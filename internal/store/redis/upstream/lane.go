@@ -66,6 +66,9 @@ func (l *lane) blame(sent time.Time) error {
 	if err := n.breaker.mayCall(); err != nil {
 		return err
 	}
+	if err := n.breaker.lastConnectErr(); err != nil && l.pipe.Load() == nil {
+		return &Outage{err}
+	}
 	if time.Since(sent) < 2*n.up.timeout {
 		return nil // the round's goroutine will soon have the reply, or find that it is late
 	}

@@ -30,6 +30,10 @@ type Node struct {
 	witness atomic.Pointer[engine.Identity]
 	// roundTrip is what the last answer to housekeeping took, in nanoseconds.
 	roundTrip atomic.Int64
+	// connectFailed says that a new connection has failed since the last check.
+	connectFailed atomic.Bool
+	// reopenOwn says that the proxy's own connection hides a refusal of its credentials.
+	reopenOwn atomic.Bool
 	// redirected says that a cluster named the node since the last survey.
 	redirected atomic.Bool
 

@@ -47,20 +47,25 @@ func (n *Node) open(id engine.Identity, settings []Setting, timeout time.Duratio
 		refusal, refused := errors.AsType[*Refusal](err)
 		// A busy proxy is slow to look up a name, and the kernel cannot tell whose fault that is.
 		noticedLate := isDial(err) && time.Since(start) > timeout+max(timeout/4, 10*time.Millisecond)
-		switch {
-		case err == nil:
+		if err == nil {
 			return conn, nil
+		}
+		n.connectFailed.Store(true)
+		switch {
 		case n.ctx.Err() != nil:
 			return nil, errRetired
 		case refused && errors.Is(refusal.Reply, engine.ErrOutage):
 			n.Note(refusal.Reply)
 			return nil, &Outage{refusal.Reply}
 		case refused:
+			if id.Own {
+				n.reopenOwn.Store(true)
+			}
 			return nil, err
 		case outOfResources(err):
 			n.count("dial")
 			return nil, noConnection(err)
-		case !isTimeout(err) && !isDial(err):
+		case !isTimeout(err) && (!isDial(err) || n.breaker.lastConnectErr() != nil):
 			// A full listen backlog can do this too, so the node's own check decides.
 			return nil, n.Lost(fmt.Errorf("%w: %w", errHungUp, err))
 		case !isTimeout(err) || !n.heardSince(start) && !noticedLate:
@@ -78,13 +83,21 @@ func outOfResources(err error) bool {
 }
 
 func (n *Node) connect(id engine.Identity, settings []Setting, timeout time.Duration) (*Conn, error) {
+	c, err := n.connectWith(auth, id, settings, timeout)
+	if refusal, ok := errors.AsType[*Refusal](err); ok && id.Given && rediserr.UnknownCommand(refusal.Reply) {
+		return n.connectWith(helloAuth, id, settings, timeout)
+	}
+	return c, err
+}
+
+func (n *Node) connectWith(command func(engine.Credentials) []string, id engine.Identity, settings []Setting, timeout time.Duration) (*Conn, error) {
 	c, err := n.dial(timeout)
 	if err != nil {
 		return nil, err
 	}
 	start := time.Now()
 	c.setTimeout(timeout)
-	err = c.signIn(id, settings)
+	err = c.signIn(command, id, settings)
 	c.setTimeout(0)
 	if _, refused := errors.AsType[*Refusal](err); err == nil || refused {
 		n.answered(time.Since(start))

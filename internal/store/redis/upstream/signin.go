@@ -16,25 +16,26 @@ type Setting struct {
 	Optional bool
 }
 
-// signInCommand has the form in which the client gave its credentials, since
-// some servers know only one.
-func signInCommand(c engine.Credentials) []string {
-	switch c.Form {
-	case engine.PasswordOnly:
+// auth leaves out the default user's name, since some servers take only a password.
+func auth(c engine.Credentials) []string {
+	if c.User == engine.DefaultUser {
 		return []string{"AUTH", c.Password}
-	case engine.InHello:
-		return []string{"HELLO", "2", "AUTH", c.User, c.Password}
 	}
 	return []string{"AUTH", c.User, c.Password}
+}
+
+// helloAuth is for a server on which AUTH has been renamed.
+func helloAuth(c engine.Credentials) []string {
+	return []string{"HELLO", "2", "AUTH", c.User, c.Password}
 }
 
 // signIn ends with a PING. Any answer to it but NOAUTH proves that the
 // connection is let in, for Redis checks that as soon as it knows the command.
 // If Redis turns the connection away, the error is a *Refusal.
-func (c *Conn) signIn(id engine.Identity, settings []Setting) error {
+func (c *Conn) signIn(command func(engine.Credentials) []string, id engine.Identity, settings []Setting) error {
 	var steps []Setting
 	if id.Given {
-		steps = append(steps, Setting{Args: signInCommand(id.Credentials)})
+		steps = append(steps, Setting{Args: command(id.Credentials)})
 	}
 	if id.DB != 0 {
 		steps = append(steps, Setting{Args: []string{"SELECT", strconv.Itoa(id.DB)}})

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -239,19 +240,21 @@ func (u *Upstream) Node(addr string) *Node {
 	return u.nodes[addr]
 }
 
-// Serving reports whether Redis, or any of a cluster, can take limiter calls.
+// Serving reports whether Redis, or any node of a cluster, can take limiter calls.
 func (u *Upstream) Serving() bool {
-	if n := u.Default(); n != nil && n.breaker.health() == serving {
-		return true
-	}
+	return u.anyNode(func(n *Node) bool { return n.breaker.health() == serving })
+}
+
+// Accepting reports whether Redis, or any node of a cluster, takes new connections as well as calls.
+func (u *Upstream) Accepting() bool {
+	return u.anyNode(func(n *Node) bool { return n.breaker.health() == serving && n.breaker.lastConnectErr() == nil })
+}
+
+func (u *Upstream) anyNode(is func(*Node) bool) bool {
+	main := u.main.Load()
 	u.mu.RLock()
 	defer u.mu.RUnlock()
-	for _, n := range u.members {
-		if n.breaker.health() == serving {
-			return true
-		}
-	}
-	return false
+	return main != nil && is(main) || slices.ContainsFunc(u.members, is)
 }
 
 // Observe takes in what a script's reply showed.

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"errors"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -47,6 +48,9 @@ func (n *Node) check() {
 	if err != nil {
 		return
 	}
+	if n.connectFailed.Swap(false) || n.breaker.lastConnectErr() != nil {
+		n.breaker.setConnectErr(n.tryNewConnection())
+	}
 	n.breaker.reached()
 	if !reply.IsError() && n.breaker.health() == refusing {
 		// Redis refuses this as it does any write, and otherwise changes nothing.
@@ -57,6 +61,17 @@ func (n *Node) check() {
 	if n.breaker.health() == stalled && n.runsScripts(n.witness.Load()) {
 		n.breaker.shift(stalled, serving)
 	}
+}
+
+// tryNewConnection returns an error if the node would take a new connection from nobody.
+func (n *Node) tryNewConnection() error {
+	conn, err := n.connect(engine.Identity{Credentials: n.up.ownCredentials()}, nil, n.up.housekeepingTimeout())
+	if err == nil {
+		_ = conn.Close()
+	} else if refusal, ok := errors.AsType[*Refusal](err); ok && !turnsAway(refusal.Reply) {
+		return nil // clients have credentials of their own
+	}
+	return err
 }
 
 // runsScripts reports whether the node is not holding scripts back. Redis
