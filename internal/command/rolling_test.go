@@ -240,7 +240,7 @@ func TestOnlyARealCallMovesACount(t *testing.T) {
 func TestADeniedCallThatIsSplitMovesACount(t *testing.T) {
 	daily, hourly := newVersion(t, 5, day, "unit: day"), newVersion(t, 5, day/24, "unit: hour")
 	for _, p := range limitstest.Start(t)[:2] {
-		for user, cost := range []int{1} {
+		for user, cost := range []int{1, 0} {
 			daily.check(t, limitstest.Places{p}, "user=%d COST 6 FORCE AT 0", user)
 			p.Rules = hourly.Set
 			c := parse(t, p, "CL.CHECK api user=%d AND other=1 COST %d AT 0", user, cost)

@@ -48,7 +48,8 @@ func Commit(whole *Call, skip []bool, decide func(parts []*Call)) {
 	parts := partsOf(whole)
 	var charged []*Call
 	for i, part := range parts {
-		if (skip == nil || !skip[i]) && whole.Charges[i].SignedCost() != 0 && whole.Records(i) {
+		changes := whole.Charges[i].SignedCost() != 0 || whole.Charges[i].Verdict.Moves
+		if changes && whole.Records(i) && (skip == nil || !skip[i]) {
 			charged = append(charged, part)
 		}
 	}
