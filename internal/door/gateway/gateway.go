@@ -150,7 +150,7 @@ func (s *Server) Shutdown(ctx context.Context, cutOff func()) error {
 // decide takes a call through the engine, which counts it even if it has been refused.
 func (s *Server) decide(d door, c *engine.Call, since time.Time) {
 	c.Command, c.Separable, c.RetriesSoon = s.FirstCommand+int(d), isSeparable(c), true
-	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since})
+	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since, FailsOpen: true})
 	switch {
 	case c.Err == nil:
 	case len(c.Charges) > 0:
