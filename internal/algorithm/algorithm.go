@@ -55,13 +55,14 @@ type Window struct{ Period, Number, Current, Previous int64 }
 
 // An Object is the state of any algorithm but GCRA.
 type Object interface {
+	// Algorithm is the one whose Decode undoes Encode.
+	Algorithm() *Algorithm
 	// Text is what GET would find in Redis, or false where Redis holds
 	// something other than a string.
 	Text() (string, bool)
 	// Size is roughly the bytes of memory that it holds.
 	Size() int
-	// Encode writes the value that Redis would hold. Its key is locked, so if the
-	// value can be large, it calls the encoder's Yield between elements.
+	// Encode writes the words that the algorithm's Lua would store.
 	Encode(*Encoder)
 }
 
@@ -99,8 +100,8 @@ func DecideBy[Own interface {
 
 // A WindowHolder is an Object that a store may count in place, while its key is locked.
 type WindowHolder interface {
-	// Window returns the state, and the algorithm whose Count applies to it.
-	Window() (*Window, *Algorithm)
+	Object
+	Window() *Window
 }
 
 // A ForeignError is for a key that the named algorithm did not write.

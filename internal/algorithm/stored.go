@@ -5,20 +5,8 @@ import (
 	"strings"
 )
 
-// This file has the terms on which a state becomes the value that Redis would
-// hold for it, and back. docs/formats.md describes those values.
-
-// A Type is one of Redis's types of value.
-type Type int
-
-// A String is one word. A List has a word for each element, a Hash has a field and
-// then its value, and a SortedSet has a score and then its member.
-const (
-	String Type = iota
-	Hash
-	List
-	SortedSet
-)
+// This file has the terms on which a state becomes words, and back. The words are those that
+// the algorithm's Lua stores, in order. docs/formats.md describes them.
 
 // A Shift is what to add to a time on one clock, to get the same moment on another.
 // It applies to the times of calls. It does not apply to windows, which the calendar fixes.
@@ -29,17 +17,16 @@ func (s Shift) Apply(time int64) int64 { return min(max(time+int64(s), 0), MaxIn
 
 // A Stored is a value to decode. Its words are views of a buffer, so a state must copy any that it keeps.
 type Stored struct {
-	Type  Type
 	Words []string
 	Shift Shift
 }
 
-// IsPairs reports whether the value has the given type, and words that pair up.
-func (s Stored) IsPairs(t Type) bool { return s.Type == t && len(s.Words) > 0 && len(s.Words)%2 == 0 }
+// IsPairs reports whether the value has words, and they pair up.
+func (s Stored) IsPairs() bool { return len(s.Words) > 0 && len(s.Words)%2 == 0 }
 
-// Scan is ScanNumbers for a value that is a String.
+// Scan is ScanNumbers for a value of one word.
 func (s Stored) Scan(prefix string, numbers ...*int64) bool {
-	return s.Type == String && len(s.Words) == 1 && ScanNumbers(s.Words[0], prefix, numbers...)
+	return len(s.Words) == 1 && ScanNumbers(s.Words[0], prefix, numbers...)
 }
 
 // AppendNumbers appends the prefix, and then the numbers with colons between them.
@@ -77,14 +64,7 @@ func ScanNumbers(word, prefix string, numbers ...*int64) bool {
 // An Encoder collects the words of a value. One serves key after key, and
 // allocates only to grow, so that saving a store leaves no garbage to collect.
 type Encoder struct {
-	// Type is set by the state, before its first word. It is String otherwise.
-	Type  Type
 	Shift Shift
-	// Spill is called to take the words so far, once they have PartSize bytes.
-	Spill    func()
-	PartSize int
-	// Scratch is for a state to copy itself into.
-	Scratch []int64
 
 	text []byte
 	ends []int // of each word in text
@@ -103,14 +83,6 @@ func (e *Encoder) AddNumbers(prefix string, numbers ...int64) {
 
 func (e *Encoder) endWord(text []byte) { e.text, e.ends = text, append(e.ends, len(text)) }
 
-// Yield is for a large state to call between its elements. It may unlock the key
-// for a while, so whatever the state shares with later ones may have changed when it returns.
-func (e *Encoder) Yield() {
-	if len(e.text) >= e.PartSize {
-		e.Spill()
-	}
-}
-
 // Len is the number of words.
 func (e *Encoder) Len() int { return len(e.ends) }
 
@@ -124,3 +96,10 @@ func (e *Encoder) Word(i int) []byte {
 
 // Clear drops the words.
 func (e *Encoder) Clear() { e.text, e.ends = e.text[:0], e.ends[:0] }
+
+// TextOf is Object.Text for a state of one word.
+func TextOf(object Object) (string, bool) {
+	var e Encoder
+	object.Encode(&e)
+	return string(e.text), true
+}

@@ -24,13 +24,13 @@ func NewLimit(count int64, s Schedule) algorithm.Limit {
 // A state counts one period, which it knows by its length and its end.
 type state algorithm.Window
 
-func (s state) appendText(dst []byte) []byte {
-	return algorithm.AppendNumbers(dst, "c:", s.Period, s.Number, s.Current)
-}
+func (state) Algorithm() *algorithm.Algorithm { return Algorithm }
 
-func (s state) Text() (string, bool) { return string(s.appendText(nil)), true }
+func (s *state) Window() *algorithm.Window { return (*algorithm.Window)(s) }
 
-func (s state) Encode(e *algorithm.Encoder) { e.Add(s.appendText(make([]byte, 0, 96))) }
+func (s state) Text() (string, bool) { return algorithm.TextOf(s) }
+
+func (s state) Encode(e *algorithm.Encoder) { e.AddNumbers("c:", s.Period, s.Number, s.Current) }
 
 func decode(v algorithm.Stored) (algorithm.State, bool) {
 	var s state
@@ -69,9 +69,4 @@ func Around(s algorithm.Schedule, now int64) (before, edge, after int64) {
 	}
 	_, after = s.PeriodAt(end)
 	return start, end, after
-}
-
-// Window implements algorithm.WindowHolder.
-func (s *state) Window() (*algorithm.Window, *algorithm.Algorithm) {
-	return (*algorithm.Window)(s), Algorithm
 }

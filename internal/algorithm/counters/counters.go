@@ -27,6 +27,8 @@ type state struct {
 
 type sliceCount struct{ slice, used int64 }
 
+func (state) Algorithm() *algorithm.Algorithm { return Algorithm }
+
 func (state) Text() (string, bool) { return "", false }
 
 func (s state) Size() int { return 48 + 16*cap(s.past) }

@@ -11,7 +11,6 @@ import (
 const headField = "counters"
 
 func (s state) Encode(e *algorithm.Encoder) {
-	e.Type = algorithm.Hash
 	var earlier int64
 	for _, past := range s.past {
 		e.AddNumbers("", past.slice)
@@ -23,7 +22,7 @@ func (s state) Encode(e *algorithm.Encoder) {
 }
 
 func decode(v algorithm.Stored) (none algorithm.State, ok bool) {
-	if !v.IsPairs(algorithm.Hash) || !slices.Contains(v.Words, headField) {
+	if !v.IsPairs() || !slices.Contains(v.Words, headField) {
 		return none, false
 	}
 	s := state{past: make([]sliceCount, 0, len(v.Words)/2-1)}

@@ -17,13 +17,13 @@ var Algorithm = &algorithm.Algorithm{Name: "fixed", Decide: algorithm.DecideBy[s
 // A state counts one window.
 type state algorithm.Window
 
-func (s state) appendText(dst []byte) []byte {
-	return algorithm.AppendNumbers(dst, "f:", s.Period, s.Number, s.Current)
-}
+func (state) Algorithm() *algorithm.Algorithm { return Algorithm }
 
-func (s state) Text() (string, bool) { return string(s.appendText(nil)), true }
+func (s *state) Window() *algorithm.Window { return (*algorithm.Window)(s) }
 
-func (s state) Encode(e *algorithm.Encoder) { e.Add(s.appendText(make([]byte, 0, 96))) }
+func (s state) Text() (string, bool) { return algorithm.TextOf(s) }
+
+func (s state) Encode(e *algorithm.Encoder) { e.AddNumbers("f:", s.Period, s.Number, s.Current) }
 
 func decode(v algorithm.Stored) (algorithm.State, bool) {
 	var s state
@@ -46,9 +46,4 @@ func count(stored algorithm.Window, l algorithm.Limit, r algorithm.Request) (v a
 	}
 	v, s.Current, life = r.Tally(l.Capacity, s.Current, s.Number*s.Period, (s.Number+1)*s.Period, carried)
 	return v, s, life
-}
-
-// Window implements algorithm.WindowHolder.
-func (s *state) Window() (*algorithm.Window, *algorithm.Algorithm) {
-	return (*algorithm.Window)(s), Algorithm
 }

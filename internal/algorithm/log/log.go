@@ -50,6 +50,8 @@ type state struct {
 
 type entry struct{ time, first int64 }
 
+func (state) Algorithm() *algorithm.Algorithm { return Algorithm }
+
 func (state) Text() (string, bool) { return "", false }
 
 func (s state) Size() int { return 64 + 16*s.size }

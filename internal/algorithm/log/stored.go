@@ -1,7 +1,6 @@
 package log
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -12,24 +11,17 @@ import (
 const unitModulus, unitDigits = 1_000_000, 6
 
 func (s state) Encode(e *algorithm.Encoder) {
-	e.Type = algorithm.List
-	// After a refund, later states write over these entries, so they are copied before any Yield.
-	numbers := slices.Grow(e.Scratch[:0], 2*len(s.entries))
-	for _, call := range s.entries {
-		numbers = append(numbers, call.time, call.first)
-	}
-	e.Scratch = numbers
-	// Redis needs to be told that the oldest entry has all the units that the others lack.
-	numbers[1] = s.next - s.held
-
 	var buffer [96]byte
-	for ; len(numbers) > 0; numbers = numbers[2:] {
+	for i, call := range s.entries {
 		word := buffer[:0]
-		if len(numbers) == 2 {
+		if i == 0 {
+			// Redis needs to be told that the oldest entry has all the units that the others lack.
+			call.first = s.next - s.held
+		}
+		if i == len(s.entries)-1 {
 			word = append(algorithm.AppendNumbers(word, "log:", s.period, s.held, s.next%unitModulus), ':')
 		}
-		e.Add(appendEntry(word, e.Shift.Apply(numbers[0]), numbers[1]))
-		e.Yield()
+		e.Add(appendEntry(word, e.Shift.Apply(call.time), call.first))
 	}
 }
 
@@ -48,7 +40,7 @@ func parseEntry(word string) (call entry, ok bool) {
 }
 
 func decode(v algorithm.Stored) (none algorithm.State, ok bool) {
-	if v.Type != algorithm.List || len(v.Words) == 0 {
+	if len(v.Words) == 0 {
 		return none, false
 	}
 	var s state

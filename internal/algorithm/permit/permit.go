@@ -32,6 +32,8 @@ type state struct {
 	size   int
 }
 
+func (state) Algorithm() *algorithm.Algorithm { return Acquire }
+
 func (state) Text() (string, bool) { return "", false }
 
 func (s state) Size() int { return s.size }

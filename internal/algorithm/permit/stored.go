@@ -10,16 +10,12 @@ import (
 // This member and its score tell a set of permits from an application's.
 const markMember, markScore = "permits", "-1"
 
-// Encode lets calls through while it reads a large table. A permit that is held
-// throughout is written, and one that is taken or released meanwhile may be.
 func (s state) Encode(e *algorithm.Encoder) {
-	e.Type = algorithm.SortedSet
 	e.AddText("", markScore)
 	e.AddText("", markMember)
 	add := func(holder string, ends int64) {
 		e.AddNumbers("", e.Shift.Apply(ends))
 		e.AddText(":", holder)
-		e.Yield()
 	}
 	if s.ends != 0 {
 		add(s.holder, s.ends)
@@ -32,7 +28,7 @@ func (s state) Encode(e *algorithm.Encoder) {
 }
 
 func decode(v algorithm.Stored) (none algorithm.State, ok bool) {
-	if !v.IsPairs(algorithm.SortedSet) || v.Words[0] != markScore || v.Words[1] != markMember {
+	if !v.IsPairs() || v.Words[0] != markScore || v.Words[1] != markMember {
 		return none, false
 	}
 	t := &table{byHolder: map[string]*permit{}}

@@ -18,13 +18,15 @@ var Algorithm = &algorithm.Algorithm{Name: "sliding", Decide: algorithm.DecideBy
 // A state counts a window and the one before it.
 type state algorithm.Window
 
-func (s state) appendText(dst []byte) []byte {
-	return algorithm.AppendNumbers(dst, "s:", s.Period, s.Number, s.Current, s.Previous)
+func (state) Algorithm() *algorithm.Algorithm { return Algorithm }
+
+func (s *state) Window() *algorithm.Window { return (*algorithm.Window)(s) }
+
+func (s state) Text() (string, bool) { return algorithm.TextOf(s) }
+
+func (s state) Encode(e *algorithm.Encoder) {
+	e.AddNumbers("s:", s.Period, s.Number, s.Current, s.Previous)
 }
-
-func (s state) Text() (string, bool) { return string(s.appendText(nil)), true }
-
-func (s state) Encode(e *algorithm.Encoder) { e.Add(s.appendText(make([]byte, 0, 96))) }
 
 func decode(v algorithm.Stored) (algorithm.State, bool) {
 	var s state
@@ -98,9 +100,4 @@ func scale(n, part, whole int64) (quotient, rest int64) {
 	high, low := bits.Mul64(uint64(n), uint64(part))
 	q, r := bits.Div64(high, low, uint64(whole))
 	return int64(q), int64(r)
-}
-
-// Window implements algorithm.WindowHolder.
-func (s *state) Window() (*algorithm.Window, *algorithm.Algorithm) {
-	return (*algorithm.Window)(s), Algorithm
 }

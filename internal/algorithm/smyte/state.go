@@ -22,6 +22,8 @@ type state struct {
 	peak    int // the most entries that others has had, whose memory a map keeps
 }
 
+func (state) Algorithm() *algorithm.Algorithm { return Algorithm }
+
 func (state) Text() (string, bool) { return "", false }
 
 func (s state) Size() int { return 64 + 96*s.peak }

@@ -6,13 +6,10 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 )
 
-// Encode lets calls through while it reads a large key. Each bucket is written as it stood at some moment.
 func (s state) Encode(e *algorithm.Encoder) {
-	e.Type = algorithm.Hash
 	add := func(of setting, b bucket) {
 		e.AddNumbers("rl:", of.max, of.refillTime, of.refill)
 		e.AddNumbers("", b.tokens, e.Shift.Apply(b.refilled), e.Shift.Apply(b.session))
-		e.Yield()
 	}
 	add(s.setting, s.bucket)
 	for other, b := range s.others {
@@ -23,7 +20,7 @@ func (s state) Encode(e *algorithm.Encoder) {
 }
 
 func decode(v algorithm.Stored) (none algorithm.State, ok bool) {
-	if !v.IsPairs(algorithm.Hash) {
+	if !v.IsPairs() {
 		return none, false
 	}
 	var s state

@@ -17,14 +17,11 @@ func Count(space *keyspace.Space, key string, l *algorithm.Limit, cost int64, v 
 	defer e.Close()
 	held, _ := e.Get()
 	holder, ok := held.Object.(algorithm.WindowHolder)
-	if !ok {
+	if !ok || holder.Algorithm() != l.Algorithm {
 		return false
 	}
-	window, of := holder.Window()
-	if of != l.Algorithm {
-		return false
-	}
-	verdict, next, life := of.Count(*window, *l, algorithm.Request{Cost: cost, Now: e.Now / algorithm.Millisecond, UnixNano: e.Now})
+	window := holder.Window()
+	verdict, next, life := l.Algorithm.Count(*window, *l, algorithm.Request{Cost: cost, Now: e.Now / algorithm.Millisecond, UnixNano: e.Now})
 	*v = verdict
 	v.Remaining = max(0, v.Remaining)
 	if life > 0 {

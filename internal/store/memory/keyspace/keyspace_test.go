@@ -19,6 +19,8 @@ import (
 
 type text string
 
+func (text) Algorithm() *algorithm.Algorithm { return nil }
+
 func (t text) Encode(e *algorithm.Encoder) { e.AddText("", string(t)) }
 
 func (t text) Text() (string, bool) { return string(t), true }

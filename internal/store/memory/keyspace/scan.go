@@ -1,72 +1,51 @@
 package keyspace
 
 import (
-	"hash/maphash"
-	"iter"
 	"unsafe"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 )
 
-// An Item is a key that Scan has reached.
-type Item struct {
-	// Key is a view, which lasts until the next item.
-	Key string
-	Value
-
-	locked *shard // nil unless the value is an object
-}
-
-// Unlocked runs work that is slow, with the key open to calls.
-func (it *Item) Unlocked(work func()) {
-	if it.locked != nil {
-		it.locked.mu.Unlock()
-		defer it.locked.mu.Lock()
-	}
-	work()
-}
-
-// Scan yields the live keys while calls go on, each as it stood at some moment of
+// Scan reads the live keys while calls go on, each as it stood at some moment of
 // the scan. A key that lives throughout comes exactly once, and no key comes twice.
 //
-// It copies the records of one shard at a time. Objects change in place and are
-// not copied, so such a key is locked while the loop's body has it.
-func (s *Space) Scan() iter.Seq[*Item] {
-	return func(yield func(*Item) bool) {
-		var records []byte
-		var item Item
-		for i := range s.shards {
-			sh := &s.shards[i]
-			records = sh.copyRecords(records)
-			now := s.Now()
-			for rest := records; len(rest) > 0; rest = rest[record(rest).size():] {
-				r := record(rest)
-				if r.expires() <= now {
-					continue
-				}
-				item = Item{Key: unsafe.String(unsafe.SliceData(r.key()), len(r.key()))}
-				if r.isObject() {
-					if !s.yieldLocked(sh, now, &item, yield) {
-						return
-					}
-					continue
-				}
-				item.Arrival, item.Expires = r.number(), r.expires()
-				if !yield(&item) {
-					return
-				}
+// It copies the records of one shard at a time. Objects change in place and are not copied,
+// so read is given the value while its key is locked. Work that is slow belongs in done,
+// which follows with no lock, and ends the scan by an error. Its key is a view.
+func (s *Space) Scan(read func(Value), done func(key string) error) error {
+	var records []byte
+	for i := range s.shards {
+		records = s.shards[i].copyRecords(records)
+		now := s.Now()
+		for rest := records; len(rest) > 0; rest = rest[record(rest).size():] {
+			r := record(rest)
+			key := unsafe.String(unsafe.SliceData(r.key()), len(r.key()))
+			switch {
+			case r.expires() <= now:
+				continue
+			case !r.isObject():
+				read(Value{State: algorithm.State{Arrival: r.number()}, Expires: r.expires()})
+			case !s.readLocked(key, read):
+				continue
+			}
+			if err := done(key); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }
 
-// yieldLocked looks the item's key up again, and yields what it holds now, if anything.
-func (s *Space) yieldLocked(sh *shard, now int64, item *Item, yield func(*Item) bool) bool {
-	hash := maphash.String(s.seed, item.Key)
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	entry := Entry{Now: now, shard: sh, record: sh.find(hash, item.Key)}
-	value, found := entry.Get()
-	item.Value, item.locked = value, sh
-	return !found || yield(item)
+// readLocked looks the key up again, and reads what it holds now, if anything.
+func (s *Space) readLocked(key string, read func(Value)) (found bool) {
+	var e Entry
+	e.Open(s, key)
+	defer e.Close()
+	value, found := e.Get()
+	if found {
+		read(value)
+	}
+	return found
 }
 
 // copyRecords copies them into a buffer, or into a larger one. It allocates only

@@ -26,9 +26,6 @@ const (
 	savedPrefix = "saved "
 )
 
-// verbs has the command that makes each type of value, or adds to it.
-var verbs = [...]string{algorithm.String: "SET", algorithm.Hash: "HSET", algorithm.List: "RPUSH", algorithm.SortedSet: "ZADD"}
-
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // trailer is the last command, given the checksum of all the bytes before it. Its length never varies.

@@ -6,13 +6,9 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
-	"github.com/cellproxy/cellproxy/internal/algorithm/catalog"
-	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
-	"github.com/cellproxy/cellproxy/internal/algorithm/smyte"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 )
@@ -29,9 +25,6 @@ type versionError int64
 func (v versionError) Error() string {
 	return fmt.Sprintf("is in format %d, and this release reads only format %d", int64(v), version)
 }
-
-// decoders are all the algorithms that keep a state.
-var decoders = append(slices.Clone(catalog.All), permit.Acquire, smyte.Algorithm)
 
 // contents says what a file held.
 type contents struct {
@@ -127,12 +120,10 @@ func (r *reader) readKey(first []string) error {
 	key := first[1]
 	r.words = append(r.words[:0], first[2:]...)
 	// A string is one SET. Any other value is a DEL, and commands that add to it.
-	isString := first[0] == verbs[algorithm.String]
-	isDeletion := first[0] == "DEL" && len(r.words) == 0
-	if r.space == nil || !isString && !isDeletion {
+	verb := first[0]
+	if r.space == nil || verb != "SET" && (verb != "DEL" || len(r.words) > 0) {
 		return errUnexpected
 	}
-	kind := algorithm.String
 	for {
 		args, err := r.next()
 		if err != nil {
@@ -142,18 +133,17 @@ func (r *reader) readKey(first []string) error {
 			return errUnexpected
 		}
 		if args[0] == "PEXPIREAT" && len(args) == 3 {
-			return r.restore(key, algorithm.Stored{Type: kind, Words: r.words, Shift: r.shift}, args[2])
+			return r.restore(key, verb, args[2])
 		}
-		added := algorithm.Type(slices.Index(verbs[:], args[0]))
-		changesType := len(r.words) > 0 && added != kind
-		if added <= algorithm.String || changesType {
+		if !addsElements(args[0]) || verb != "DEL" && verb != args[0] {
 			return errUnexpected
 		}
-		kind, r.words = added, append(r.words, args[2:]...)
+		verb, r.words = args[0], append(r.words, args[2:]...)
 	}
 }
 
-func (r *reader) restore(key string, stored algorithm.Stored, expiry string) error {
+// restore stores the value that the verb makes of the words.
+func (r *reader) restore(key, verb, expiry string) error {
 	var expires int64
 	if !algorithm.ScanNumbers(expiry, "", &expires) {
 		return errUnexpected
@@ -164,7 +154,10 @@ func (r *reader) restore(key string, stored algorithm.Stored, expiry string) err
 		return nil
 	}
 	for _, a := range decoders {
-		if state, ok := a.Decode(stored); ok {
+		if verbOf(a) != verb {
+			continue
+		}
+		if state, ok := a.Decode(algorithm.Stored{Words: r.words, Shift: r.shift}); ok {
 			r.keys++
 			return r.space.Restore(key, keyspace.Value{State: state, Expires: expires * algorithm.Millisecond})
 		}

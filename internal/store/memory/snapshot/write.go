@@ -16,32 +16,26 @@ import (
 )
 
 const (
-	// partSize is about how many bytes of a large value go in one command, and so are read under one lock.
-	partSize = 16 << 10
+	// partWords is how many words of a large value go in one command. It is even, so that no pair is split.
+	partWords = 2048
 	// flushSize is how many bytes are gathered for one write.
 	flushSize = 128 << 10
-	// scratchSize has room for the longest log, at two numbers for each entry.
-	scratchSize = 256 << 10
 )
 
-// A writer turns a store into commands. It makes its buffers once, for all saves:
-// allocating while a key is locked could make that key's calls wait for the garbage collector.
+// A writer turns a store into commands. It keeps its buffers from one save to the next.
 type writer struct {
 	dst      io.Writer
 	pending  []byte
 	checksum uint32
 	err      error // of the first write that failed
 
-	item    *keyspace.Item // the key in hand
-	begun   bool           // whether a command for it has been written
-	encoder algorithm.Encoder
+	// These are a copy of the value in hand.
+	words   algorithm.Encoder
+	verb    string
+	expires int64 // in Unix milliseconds, on the store's clock
 }
 
-func newWriter() *writer {
-	w := &writer{pending: make([]byte, 0, 2*flushSize)}
-	w.encoder = algorithm.Encoder{Spill: w.spill, Scratch: make([]int64, 0, scratchSize)}
-	return w
-}
+func newWriter() *writer { return &writer{pending: make([]byte, 0, 2*flushSize)} }
 
 // write writes a whole snapshot, while calls go on. now is the system's clock.
 func (w *writer) write(dst io.Writer, store *memory.Store, now func() time.Time) (keys int64, err error) {
@@ -50,16 +44,17 @@ func (w *writer) write(dst io.Writer, store *memory.Store, now func() time.Time)
 	w.pending = resp.AppendCommand(w.pending, "ECHO", savedPrefix+strconv.FormatInt(now().UnixMilli(), 10))
 	for db := range memory.Databases {
 		space, before := store.Space(db), keys
-		w.encoder.Shift = shiftTo(now, space)
-		for item := range space.Scan() {
+		w.words.Shift = shiftTo(now, space)
+		err := space.Scan(w.copyValue, func(key string) error {
 			if keys == before {
 				w.pending = resp.AppendCommand(w.pending, "SELECT", strconv.Itoa(db))
 			}
-			w.writeKey(item)
-			if w.err != nil {
-				return keys, w.err
-			}
 			keys++
+			w.writeKey(key)
+			return w.err
+		})
+		if err != nil {
+			return keys, err
 		}
 	}
 	w.flush()
@@ -80,61 +75,43 @@ func shiftTo(now func() time.Time, space *keyspace.Space) algorithm.Shift {
 	}
 }
 
-func (w *writer) writeKey(item *keyspace.Item) {
-	e := &w.encoder
-	w.item, w.begun = item, false
-	// Each part repeats the key, so a long key gets long parts.
-	e.Type, e.PartSize = algorithm.String, max(partSize, len(item.Key))
-	if item.Object == nil {
-		cell.Encode(e, item.Arrival)
+func (w *writer) copyValue(v keyspace.Value) {
+	w.words.Clear()
+	w.expires = (v.Expires-1)/algorithm.Millisecond + 1 // rounded up
+	if v.Object == nil {
+		w.verb = verbOf(cell.Algorithm)
+		cell.Encode(&w.words, v.Arrival)
 	} else {
-		item.Object.Encode(e)
-	}
-	w.writeWords()
-
-	expires := (item.Expires-1)/algorithm.Millisecond + 1 // rounded up
-	e.AddNumbers("", e.Shift.Apply(expires))
-	w.writeCommand("PEXPIREAT")
-	if len(w.pending) >= flushSize {
-		item.Unlocked(w.flush)
+		w.verb = verbOf(v.Object.Algorithm())
+		v.Object.Encode(&w.words)
 	}
 }
 
-// spill writes part of a large value, and lets through the calls that wait for its key.
-func (w *writer) spill() {
-	w.item.Unlocked(func() {
-		w.writeWords()
-		w.flush()
-	})
-}
-
-// writeWords writes what the encoder has of the value.
-func (w *writer) writeWords() {
-	if w.encoder.Len() == 0 {
-		return
-	}
+// writeKey writes the value in hand.
+func (w *writer) writeKey(key string) {
 	// Only SET replaces what Redis may hold already. The other commands would add to it.
-	if !w.begun && w.encoder.Type != algorithm.String {
-		w.beginCommand("DEL", 0)
+	if w.verb != "SET" {
+		w.writeCommand("DEL", key, 0, 0)
 	}
-	w.begun = true
-	w.writeCommand(verbs[w.encoder.Type])
+	length := w.words.Len()
+	for from := 0; from < length; from += partWords {
+		if from > 0 || len(w.pending) >= flushSize {
+			w.flush()
+		}
+		w.writeCommand(w.verb, key, from, min(from+partWords, length))
+	}
+	w.words.AddNumbers("", w.words.Shift.Apply(w.expires))
+	w.writeCommand("PEXPIREAT", key, length, length+1)
 }
 
-// writeCommand takes the encoder's words as the arguments that follow the key.
-func (w *writer) writeCommand(verb string) {
-	e := &w.encoder
-	w.beginCommand(verb, e.Len())
-	for i := range e.Len() {
-		w.pending = redcon.AppendBulk(w.pending, e.Word(i))
-	}
-	e.Clear()
-}
-
-func (w *writer) beginCommand(verb string, afterKey int) {
-	w.pending = redcon.AppendArray(w.pending, 2+afterKey)
+// writeCommand takes a range of the words as the arguments that follow the key.
+func (w *writer) writeCommand(verb, key string, from, to int) {
+	w.pending = redcon.AppendArray(w.pending, 2+to-from)
 	w.pending = redcon.AppendBulkString(w.pending, verb)
-	w.pending = redcon.AppendBulkString(w.pending, w.item.Key)
+	w.pending = redcon.AppendBulkString(w.pending, key)
+	for i := from; i < to; i++ {
+		w.pending = redcon.AppendBulk(w.pending, w.words.Word(i))
+	}
 }
 
 func (w *writer) flush() {
