@@ -25,7 +25,11 @@ const (
 // A faultCall is a request whose reply tells it from all others, and what came of it.
 type faultCall struct {
 	args []string
-	want string
+	// The reply is want, or else any decision on a limit of this size.
+	want  string
+	limit int
+	// rule is the one that a CL.CHECK meets.
+	rule string
 	// once is a key that no other call charges.
 	once   string
 	shared bool
@@ -42,9 +46,12 @@ func (r *faultRound) nextCall(random *rand.Rand) *faultCall {
 	case kind == 0: // the calls behind it go in place
 		token := fmt.Sprint("token:", n)
 		return &faultCall{args: []string{"ECHO", token}, want: token}
+	case kind == 1:
+		rule := ruleAlgorithms[random.IntN(len(ruleAlgorithms))]
+		return &faultCall{args: []string{"CL.CHECK", "faults", rule + "=" + r.name}, limit: ruleCount, rule: rule}
 	case kind < 5:
 		args := strings.Fields(fmt.Sprintf("CL.THROTTLE shared:%s %d %d 1", r.name, sharedBurst-1, time.Second/sharedInterval))
-		return &faultCall{args: args, want: fmt.Sprintf("[... %d ... ... ...]", sharedBurst), shared: true}
+		return &faultCall{args: args, limit: sharedBurst, shared: true}
 	}
 	key, burst := fmt.Sprintf("once:%s:%d", r.name, n), 100+n%1_000_000
 	args := []string{"CL.THROTTLE", key, strconv.Itoa(burst), "1", "3600"}
@@ -52,12 +59,12 @@ func (r *faultRound) nextCall(random *rand.Rand) *faultCall {
 }
 
 // converse sends pipelines on one connection until it ends.
-func (r *faultRound) converse(ctx context.Context, random *rand.Rand, w *wire) (history []*faultCall) {
+func (r *faultRound) converse(ctx context.Context, random *rand.Rand, w *wire, next func(*rand.Rand) *faultCall) (history []*faultCall) {
 	for ; ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
 		var request []byte
 		calls := make([]*faultCall, 1+random.IntN(8))
 		for i := range calls {
-			calls[i] = r.nextCall(random)
+			calls[i] = next(random)
 			calls[i].sent, request = time.Now().Round(0), resp.AppendCommand(request, calls[i].args...)
 		}
 		history = append(history, calls...)
@@ -82,12 +89,12 @@ func (r *faultRound) converse(ctx context.Context, random *rand.Rand, w *wire) (
 
 func (r *faultRound) checkReply(c *faultCall) {
 	switch {
-	case c.reply == c.want || c.shared && strings.HasPrefix(c.reply[min(2, len(c.reply)):], fmt.Sprintf(" %d ", sharedBurst)):
+	case c.reply == c.want || c.limit > 0 && strings.HasPrefix(c.reply[min(2, len(c.reply)):], fmt.Sprintf(" %d ", c.limit)):
 		r.decided.Add(1)
 	case isFaultsError(c.reply):
 		r.failed.Add(1)
 	default:
-		r.t.Errorf("%v got %s, want %s", c.args, c.reply, c.want)
+		r.t.Errorf("%v got %s, want %q or a limit of %d", c.args, c.reply, c.want, c.limit)
 	}
 }
 

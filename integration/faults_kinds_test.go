@@ -29,6 +29,8 @@ var faults = []fault{
 	{name: "Redis is slow", inflict: (*faultRound).slowRedis},
 	{name: "a proxy is overloaded", inflict: (*faultRound).overload},
 	{name: "clients never sign in", inflict: (*faultRound).admitStrangers},
+	{name: "proxies reload changed rules in turn", inflict: (*faultRound).reloadInTurn},
+	{name: "a node of a cluster dies", inflict: (*faultRound).killNode},
 }
 
 // faultLength is how long a fault lasts that has no end of its own.

@@ -17,6 +17,12 @@ const faultPassword = "secret"
 type faultSite struct {
 	master, replica *testredis.Server
 	link            *forwarder.Forwarder
+	// cluster is apart from those, for the fault that needs one.
+	cluster *testredis.Cluster
+
+	// rulesDir has a rule file for each proxy, which has been changed so many times.
+	rulesDir string
+	reloads  int
 
 	// While cuts are due, the link closes connections on which Redis has run a
 	// call, in place of passing on the reply.
@@ -27,7 +33,11 @@ type faultSite struct {
 
 func startFaultSite(t *testing.T) *faultSite {
 	args := []string{"--appendonly", "yes", "--appendfsync", "always", "--requirepass", faultPassword, "--masterauth", faultPassword}
-	return &faultSite{master: testredis.Start(t, args...), replica: testredis.Start(t, args...)}
+	s := &faultSite{master: testredis.Start(t, args...), replica: testredis.Start(t, args...), cluster: testredis.StartCluster(t, 3, 0), rulesDir: t.TempDir()}
+	for i := range faultProxies {
+		s.saveRules(t, i)
+	}
+	return s
 }
 
 func (s *faultSite) startLink(t *testing.T) {

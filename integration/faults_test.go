@@ -29,7 +29,7 @@ const faultTimeout = 200 * time.Millisecond
 //	writers ─┼───┤                                 ├─► forwarder ─► master ─► replica
 //	queue   ─┘   └─ one in a process of its own ───┘
 //
-// The faults are in faults_kinds_test.go, and the servers in faults_site_test.go.
+// The faults are in faults_kinds_test.go and faults_limits_test.go, and the servers in faults_site_test.go.
 // Each kind of client has a file, with the checks on its history.
 func TestFaults(t *testing.T) {
 	duration, err := time.ParseDuration(cmp.Or(os.Getenv("CELLPROXY_SOAK"), "2s"))
@@ -45,8 +45,8 @@ func TestFaults(t *testing.T) {
 	site.startLink(t)
 	link := site.link
 	var proxies []*sidecar
-	for range 3 {
-		proxies = append(proxies, startProxy(t, proxy.Config{Upstream: site.url(), Timeout: faultTimeout}))
+	for i := range 3 {
+		proxies = append(proxies, startProxy(t, proxy.Config{Upstream: site.url(), Timeout: faultTimeout, Rules: site.rulesOf(i)}))
 	}
 	// The forwarder has two goroutines for each connection.
 	goroutines := func() int64 { return int64(runtime.NumGoroutine()) - 2*link.Open() }
@@ -118,7 +118,7 @@ func (r *faultRound) run() {
 	for i := range calls {
 		random := r.newRandom()
 		clients.Go(func() {
-			r.stayConnected(ctx, i%faultProxies, func(w *wire) { calls[i] = append(calls[i], r.converse(ctx, random, w)...) })
+			r.stayConnected(ctx, i%faultProxies, func(w *wire) { calls[i] = append(calls[i], r.converse(ctx, random, w, r.nextCall)...) })
 		})
 	}
 	for i := range writes {
@@ -153,6 +153,7 @@ func (r *faultRound) endure(f fault) {
 func (r *faultRound) check(calls []*faultCall, writes []*faultWrite) {
 	admin := signIn(r.t, r.site.master.Addr)
 	admitted, lost := r.checkBound(calls), r.checkCharges(admin, calls)
+	r.checkRules(calls)
 	r.checkWrites(admin, writes)
 	r.t.Logf("%d calls, %d failed, %d of those charged once, %d admitted under the shared limit; %d writes",
 		len(calls), r.failed.Load(), lost, admitted, len(writes))
@@ -185,7 +186,7 @@ func (r *faultRound) awaitRecovery() {
 }
 
 func (r *faultRound) startProcess() {
-	cmd := command(r.t, "--upstream", r.site.url(), "--timeout", faultTimeout.String(), "--shutdown-timeout", "1h")
+	cmd := command(r.t, "--upstream", r.site.url(), "--timeout", faultTimeout.String(), "--shutdown-timeout", "1h", "--rules", r.site.rulesOf(processProxy))
 	r.restarted.Store(startProcess(r.t, cmd))
 }
 

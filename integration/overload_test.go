@@ -91,13 +91,15 @@ func TestEachCallToASlowRedisHasItsOwnDeadline(t *testing.T) {
 }
 
 func TestOneUsersBacklogIsNoOutage(t *testing.T) {
-	// Redis needs longer than the timeout to decide one call for each. The
-	// timeout is still long enough that a busy machine does not silence it.
-	const connections, timeout = 3000, 500 * time.Millisecond
+	// A lane takes at most 64 heavy calls in a round trip. So on any machine, Redis needs
+	// nearly two timeouts to decide one call for each connection. The timeout is still
+	// long enough that a busy machine does not silence it.
+	const connections, roundTrip, timeout = 1500, 40 * time.Millisecond, 500 * time.Millisecond
 	for _, policy := range []string{"allow", "error"} {
 		t.Run(policy, func(t *testing.T) {
 			server := testredis.Start(t, "--user", "other", "on", ">pw", "~*", "+@all")
-			p := startProcess(t, command(t, "--upstream", server.Addr, "--on-outage", policy, "--timeout", timeout.String(), "--metrics", "127.0.0.1:0"))
+			link := startForwarder(t, server.Addr)
+			p := startProcess(t, command(t, "--upstream", link.Addr(), "--on-outage", policy, "--timeout", timeout.String(), "--metrics", "127.0.0.1:0"))
 			crowd := make([]*wire, connections)
 			for i := range crowd {
 				crowd[i] = dial(t, p.addr)
@@ -106,6 +108,7 @@ func TestOneUsersBacklogIsNoOutage(t *testing.T) {
 			other := dial(t, p.addr)
 			other.expect("AUTH other pw", "OK")
 			defer watchEmptyBucket(t, other)()
+			link.SetDelay(roundTrip)
 
 			var decided, shed atomic.Int64
 			var complain sync.Once
@@ -132,6 +135,9 @@ func TestOneUsersBacklogIsNoOutage(t *testing.T) {
 			t.Logf("%d calls were decided, and %d shed", decided.Load(), shed.Load())
 			if decided.Load() == 0 {
 				t.Error("none of the busy user's calls was decided")
+			}
+			if shed.Load() == 0 {
+				t.Error("no call was shed, so there was no backlog")
 			}
 			if n := sumSeries(scrapeProcess(t, p), "cellproxy_decisions_total", `source="fallback"`); n > 0 {
 				t.Errorf("the outage policy answered %v calls", n)
