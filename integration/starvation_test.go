@@ -82,7 +82,7 @@ func floodAuth(t *testing.T, addr string, connections, padding int, during func(
 }
 
 func TestAFloodThatStarvesTheProxyIsNoOutage(t *testing.T) {
-	p, addr := startSpentAuth(t, testredis.Start(t).Addr, 100*time.Millisecond)
+	p, addr := startSpentAuth(t, testredis.Start(t).Addr, 250*time.Millisecond)
 	floodAuth(t, addr, 4000, 8000, func() { time.Sleep(3 * time.Second) })
 	requireBreakerNeverOpened(t, p.logs)
 }
