@@ -116,7 +116,7 @@ func TestSlipsInBudgetFieldsNameTheRemedy(t *testing.T) {
 func TestADomainMaySpanFiles(t *testing.T) {
 	base := domain("key: plan, descriptors: [{key: id, rate_limit: {name: usual, unit: day, requests_per_unit: 1}}]", "key: exempt")
 	compile := func(o Options, second string) (*Set, []Problem, error) {
-		return reading{files: []file{{"a.yaml", []byte(second)}, {"b.yaml", []byte(base)}}}.compile(o, newLabelBook())
+		return Input{Files: []File{{"a.yaml", []byte(second)}, {"b.yaml", []byte(base)}}}.compile(o, newLabelBook())
 	}
 	override := domain("key: plan, descriptors: [{key: id, value: vip, rate_limit: {replaces: [{name: usual}], unit: day, requests_per_unit: 2}}]")
 	set, warnings, err := compile(Options{MergeDomains: true}, override)

@@ -121,9 +121,9 @@ func (l *loader) dataEntry(entry field) bool {
 		l.path = fmt.Sprintf("%s:%d[%s]", l.path, entry.line, entry.name)
 	}
 
-	inner := file{l.path, []byte(entry.value.Value)}
-	roots, err := documents(inner.data)
-	if err != nil && ruleFileStart.Match(inner.data) {
+	inner := File{l.path, []byte(entry.value.Value)}
+	roots, err := documents(inner.Data)
+	if err != nil && ruleFileStart.Match(inner.Data) {
 		problem := l.syntaxProblem(inner, err)
 		l.fail(linesBefore+problem.Line, problem.Cause, problem.Remedy)
 		return true

@@ -43,15 +43,15 @@ func (s *Set) domainHint(domain string) string {
 }
 
 // hint returns the likeliest near miss, or "".
-func (t *trail) hint(cause Cause) string {
+func (t *trail) hint() string {
 	isLong := func(e Entry) bool { return len(e.Name) > maxHintBytes || len(e.Value) > maxHintBytes }
 	if slices.ContainsFunc(t.entries, isLong) {
 		return ""
 	}
-	switch cause {
-	case NoSuchName, TooDeep:
+	switch stopped := t.matched() < len(t.entries); {
+	case stopped && t.last.children[t.entries[t.matched()].Name] == nil:
 		return cmp.Or(t.valueHint(), t.orderHint(), t.nameHint(), t.depthHint())
-	case NoSuchValue, TooShallow:
+	case stopped, !t.last.hasRule && len(t.last.children) > 0:
 		return cmp.Or(t.valueHint(), t.orderHint())
 	}
 	return t.valueHint()
@@ -59,7 +59,8 @@ func (t *trail) hint(cause Cause) string {
 
 // valueHint also looks at the entries that matched only as "any other value".
 func (t *trail) valueHint() string {
-	for i, n := range t.nodes[:min(len(t.nodes), len(t.entries))] {
+	parents := slices.Concat([]*node{&t.root.node}, t.last.path)
+	for i, n := range parents[:min(len(parents), len(t.entries))] {
 		e := t.entries[i]
 		c := n.children[e.Name]
 		if c == nil || c.pick(e.Value) != c.bare {
@@ -108,7 +109,7 @@ func fitsPattern(value, pattern string) bool {
 }
 
 func (t *trail) nameHint() string {
-	if near, how := nearName(t.entries[t.matched()].Name, t.last().children); how != "" {
+	if near, how := nearName(t.entries[t.matched()].Name, t.last.children); how != "" {
 		return quote(near) + " differs " + how
 	}
 	return ""
@@ -146,7 +147,7 @@ func (t *trail) orderHint() string {
 	if len(t.entries) > maxHintEntries {
 		return ""
 	}
-	names, found := t.nodes[0].orderThatMatches(t.entries)
+	names, found := t.root.orderThatMatches(t.entries)
 	if !found {
 		return ""
 	}
@@ -173,14 +174,14 @@ func (n *node) orderThatMatches(entries []Entry) (names []string, found bool) {
 // depthHint is for a name that the rules have at another level.
 func (t *trail) depthHint() string {
 	e := t.entries[t.matched()]
-	if t.matched() > 0 && t.nodes[0].children[e.Name] != nil {
+	if t.matched() > 0 && t.root.children[e.Name] != nil {
 		return quote(e.Name) + " starts a descriptor of its own, so put AND before it"
 	}
-	if t.last().hasRule {
-		return "the entries before it match " + t.last().rule.cited()
+	if t.last.hasRule {
+		return "the entries before it match " + t.last.rule.cited()
 	}
 	for _, rule := range t.set.rules {
-		if rule.Domain != t.domain || !slices.ContainsFunc(rule.path, func(n *node) bool { return n.key == e.Name }) {
+		if rule.Domain != t.root.name || !slices.ContainsFunc(rule.path, func(n *node) bool { return n.key == e.Name }) {
 			continue
 		}
 		var names []string
@@ -205,17 +206,18 @@ func (root *domainRoot) requestHint(entries []Entry) string {
 		return entries[at].Value
 	}
 	var met []string
-	for _, d := range root.describe(given, usualReading, nil, nil) {
+	descriptors := root.describe(given, usualReading, nil, nil)
+	root.walk(descriptors, nil, func(h hit) {
 		var words []string
-		for _, e := range d.Entries {
+		for _, e := range descriptors[h.position] {
 			words = append(words, quoteEntry(e))
 		}
-		if rule := root.find(d.Entries).firstRule(); rule != nil && !rule.Unlimited {
+		if h.key != "" {
 			met = append(met, strings.Join(words, " "))
 		}
-	}
+	})
 	if len(met) == 0 {
 		return ""
 	}
-	return "an HTTP request with these values is limited as " + strings.Join(met, " AND ")
+	return "an HTTP request with these values is limited as " + strings.Join(slices.Compact(met), " AND ")
 }

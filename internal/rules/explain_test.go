@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,84 +25,75 @@ var explained = domain(
 
 var placeInFile = regexp.MustCompile(`at [^ ]+:(\d+)`)
 
+func explain(set *Set, domain string, descriptors [][]Entry) []Standing {
+	c := engine.Call{Admin: new(engine.Admin)}
+	set.Inspect(&c, domain, descriptors)
+	return Standings(&c)
+}
+
 func TestAMissNamesItsCauseAndAnyNearMiss(t *testing.T) {
+	const (
+		noSuchDomain  = "the rules have no domain"
+		noSuchValue   = ": no rule has that value"
+		noSuchName    = `": the rules expect`
+		tooDeep       = ": the rules end at"
+		tooShallow    = "matching stopped after"
+		exempt        = "matches the descriptor"
+		unlimitedRule = "which is unlimited"
+		replaced      = "which is replaced"
+	)
 	set := mustCompile(t, explained)
 	for _, c := range []struct {
 		domain, request string // _ stands for a space
-		cause           Cause
-		entry           int
+		cause           string
+		entry           int // at which matching stopped
 		ending          string
 	}{
-		{"other", "ip=1", NoSuchDomain, 0, `the rules have no domain "other"`},
-		{"D", "ip=1", NoSuchDomain, 0, `"d" differs only in letter case`},
-		{"d ", "ip=1", NoSuchDomain, 0, `"d" differs only in the spaces around it`},
-		{"d", "plan=gold account=1", NoSuchValue, 0, `matching stopped at "plan=gold": no rule has that value for "plan"`},
-		{"d", "plan=fre account=1", NoSuchValue, 0, `no rule has that value for "plan"`},
-		{"d", "plan=Free account=1", NoSuchValue, 0, `"plan=free" at line 3 would match but for letter case`},
-		{"d", "plan=free_ account=1", NoSuchValue, 0, `"plan=free" at line 3 would match but for the spaces around the value`},
-		{"d", "plan=_FREE account=1", NoSuchValue, 0, `but for letter case and the spaces around the value`},
-		{"d", "path=/Export/a", NoSuchValue, 0, `"path=/export/*" at line 4 would match but for letter case`},
-		{"d", "Plan=free account=1", NoSuchName, 0, `"plan" differs only in letter case`},
-		{"d", "plan=free account_=1", NoSuchName, 1, `the rules expect "account" there; "account" differs only in the spaces around it`},
-		{"d", "plan=free acount=1", NoSuchName, 1, `"account" differs a little in spelling`},
-		{"d", "colour=red", NoSuchName, 0, `"ip" or "named" or "over" or "path" or "plan" or another name there`},
-		{"d", "account=1 plan=free", NoSuchName, 0, `in another order: "plan", "account"`},
-		{"d", "ip=1 site=a", TooDeep, 1, `in another order: "site", "ip"`},
-		{"d", "account=1", NoSuchName, 0, `the rule at line 3 takes these names in one descriptor: "plan", "account"`},
-		{"d", "plan=free", TooShallow, 1, `the rules expect "account" after it`},
-		{"d", "ip=1 colour=red", TooDeep, 1, `the rules end at "ip=1"; the entries before it match rule "ip" at line 5`},
-		{"d", "ip=1 named=x", TooDeep, 1, `"named" starts a descriptor of its own, so put AND before it`},
-		{"d", "ip=office", Exempt, 1, `matches the descriptor at line 6, which has no limit`},
-		{"d", "tier=x", UnlimitedRule, 1, `rule "tier" at line 7, which is unlimited`},
-		{"d", "tier=gold", UnlimitedRule, 1, `which is unlimited; "tier=Gold" at line 8 would match but for letter case`},
-		{"d", "named=1 AND over=1", Replaced, 1, `rule "named" at line 9, which is replaced by rule "over" at line 10`},
-		{"d", "plan=\x1b[2J\xff" + strings.Repeat("x", 1<<20), NoSuchValue, 0, `xxx...": no rule has that value for "plan"`},
+		{"other", "ip=1", noSuchDomain, 0, `the rules have no domain "other"`},
+		{"D", "ip=1", noSuchDomain, 0, `"d" differs only in letter case`},
+		{"d ", "ip=1", noSuchDomain, 0, `"d" differs only in the spaces around it`},
+		{"d", "plan=gold account=1", noSuchValue, 0, `matching stopped at "plan=gold": no rule has that value for "plan"`},
+		{"d", "plan=fre account=1", noSuchValue, 0, `no rule has that value for "plan"`},
+		{"d", "plan=Free account=1", noSuchValue, 0, `"plan=free" at line 3 would match but for letter case`},
+		{"d", "plan=free_ account=1", noSuchValue, 0, `"plan=free" at line 3 would match but for the spaces around the value`},
+		{"d", "plan=_FREE account=1", noSuchValue, 0, `but for letter case and the spaces around the value`},
+		{"d", "path=/Export/a", noSuchValue, 0, `"path=/export/*" at line 4 would match but for letter case`},
+		{"d", "Plan=free account=1", noSuchName, 0, `"plan" differs only in letter case`},
+		{"d", "plan=free account_=1", noSuchName, 1, `the rules expect "account" there; "account" differs only in the spaces around it`},
+		{"d", "plan=free acount=1", noSuchName, 1, `"account" differs a little in spelling`},
+		{"d", "colour=red", noSuchName, 0, `"ip" or "named" or "over" or "path" or "plan" or another name there`},
+		{"d", "account=1 plan=free", noSuchName, 0, `in another order: "plan", "account"`},
+		{"d", "ip=1 site=a", tooDeep, 1, `in another order: "site", "ip"`},
+		{"d", "account=1", noSuchName, 0, `the rule at line 3 takes these names in one descriptor: "plan", "account"`},
+		{"d", "plan=free", tooShallow, 1, `the rules expect "account" after it`},
+		{"d", "ip=1 colour=red", tooDeep, 1, `the rules end at "ip=1"; the entries before it match rule "ip" at line 5`},
+		{"d", "ip=1 named=x", tooDeep, 1, `"named" starts a descriptor of its own, so put AND before it`},
+		{"d", "ip=office", exempt, 1, `matches the descriptor at line 6, which has no limit`},
+		{"d", "tier=x", unlimitedRule, 1, `rule "tier" at line 7, which is unlimited`},
+		{"d", "tier=gold", unlimitedRule, 1, `which is unlimited; "tier=Gold" at line 8 would match but for letter case`},
+		{"d", "named=1 AND over=1", replaced, 1, `rule "named" at line 9, which is replaced by rule "over" at line 10`},
+		{"d", "plan=\x1b[2J\xff" + strings.Repeat("x", 1<<20), noSuchValue, 0, `xxx...": no rule has that value for "plan"`},
 	} {
 		descriptors := request(c.request)
 		for i, e := range descriptors[0] {
 			descriptors[0][i] = Entry{strings.ReplaceAll(e.Name, "_", " "), strings.ReplaceAll(e.Value, "_", " ")}
 		}
-		misses := set.Explain(c.domain, descriptors).Misses
+		misses := slices.DeleteFunc(explain(set, c.domain, descriptors), func(s Standing) bool { return s.Rule != nil })
 		if len(misses) != 1 {
 			t.Errorf("%.50q: %v", c.request, misses)
 			continue
 		}
 		miss := misses[0]
 		reason := placeInFile.ReplaceAllString(miss.Reason, "at line $1")
-		if miss.Cause != c.cause || miss.Entry != c.entry || !strings.HasSuffix(reason, c.ending) {
-			t.Errorf("%.50q: got %+v, want cause %d at entry %d, ending in %s", c.request, miss, c.cause, c.entry, c.ending)
+		blamed := quoteEntry(descriptors[0][min(c.entry, len(descriptors[0])-1)])
+		if c.cause == noSuchDomain {
+			blamed = quote(c.domain)
+		}
+		if firstQuoted := reason[strings.IndexByte(reason, '"'):]; !strings.Contains(reason, c.cause) || !strings.HasPrefix(firstQuoted, blamed) || !strings.HasSuffix(reason, c.ending) {
+			t.Errorf("%.50q: got %+v, want cause %q at entry %d, ending in %s", c.request, miss, c.cause, c.entry, c.ending)
 		}
 		if len(reason) > 500 || strings.ContainsFunc(reason, unicode.IsControl) {
 			t.Errorf("%.50q: the reason is not fit to show: %.600q", c.request, reason)
-		}
-	}
-}
-
-func TestExplainAgreesWithApply(t *testing.T) {
-	set, random := mustCompile(t, explained), rand.New(rand.NewPCG(1, 2))
-	pieces := []string{
-		"plan=free account=1", "plan=free", "account=1", "path=/export/a", "ip=1", "ip=office", "tier=x", "tier=Gold", "named=1", "over=1", "two=1", "site=a",
-	}
-	for range 3000 {
-		text := pieces[random.IntN(len(pieces))]
-		for range random.IntN(5) {
-			text += []string{" ", " AND ", " AND "}[random.IntN(3)] + pieces[random.IntN(len(pieces))]
-		}
-		descriptors := request(text)
-		var applied, want engine.Call
-		set.Apply(&applied, "d", descriptors, make([]int64, len(descriptors)))
-		x := set.Explain("d", descriptors)
-		covered := map[int]bool{}
-		for _, m := range x.Limits {
-			covered[m.Position] = true
-			if want.Find(m.Key) == nil {
-				m.Limit.Carry = true
-				want.Add(m.Key, m.Limit, 0).Origin = engine.Origin{Rule: m.Rule, Position: m.Position}
-			}
-		}
-		same := func(a, b engine.Charge) bool { return a.Key == b.Key && a.Limit == b.Limit && a.Origin == b.Origin }
-		if !slices.EqualFunc(applied.Charges, want.Charges, same) || len(covered)+len(x.Misses) != len(descriptors) {
-			t.Fatalf("%s: Apply charges %+v, and Explain says %+v", text, applied.Charges, x)
 		}
 	}
 }

@@ -18,28 +18,30 @@ const (
 	maxFolderEntries = 10_000
 )
 
-type file struct {
-	path string
-	data []byte
+// A reading is what the rule files held at one time.
+type reading struct {
+	Input
+	// stamps has each path that was looked at, as it was just before that.
+	stamps []stamp
 }
 
-// A reading is what the rule files held at one time, what could not be read, and what was skipped.
-type reading struct {
-	files   []file
-	errors  problemList
-	skipped problemList
+// A stamp changes whenever a file or folder does, or its path leads to another. It costs less than a read.
+type stamp struct {
+	path          string
+	inode         uint64
+	size, changed int64
 }
 
 func (s reading) equal(other reading) bool {
 	return slices.Equal(s.errors.found, other.errors.found) &&
 		slices.Equal(s.skipped.found, other.skipped.found) &&
-		slices.EqualFunc(s.files, other.files, func(a, b file) bool {
-			return a.path == b.path && bytes.Equal(a.data, b.data)
+		slices.EqualFunc(s.Files, other.Files, func(a, b File) bool {
+			return a.Path == b.Path && bytes.Equal(a.Data, b.Data)
 		})
 }
 
-// A walk gathers a reading.
-type walk struct {
+// A search gathers a reading.
+type search struct {
 	reading
 	anyName bool
 	visited map[string]bool // by real path, so that links can neither repeat a file nor loop
@@ -50,7 +52,7 @@ type walk struct {
 }
 
 func (o Options) readFiles(paths ...string) reading {
-	w := walk{anyName: o.AnyName, visited: map[string]bool{}}
+	w := search{anyName: o.AnyName, visited: map[string]bool{}}
 	for _, path := range paths {
 		before := len(w.errors.found) + w.met
 		w.visit(path)
@@ -63,8 +65,8 @@ func (o Options) readFiles(paths ...string) reading {
 }
 
 // noteSkipped warns of each file that might hold rules, since its traffic would go unlimited.
-// It comes after the walk, which may yet reach such a file by a link or by its own path.
-func (w *walk) noteSkipped() {
+// It comes after the search, which may yet reach such a file by a link or by its own path.
+func (w *search) noteSkipped() {
 	for _, path := range w.others {
 		if w.skipped.overflow == nil && !w.repeats(path) {
 			w.skipped.add(Problem{
@@ -76,7 +78,8 @@ func (w *walk) noteSkipped() {
 	}
 }
 
-func (w *walk) visit(path string) {
+func (w *search) visit(path string) {
+	w.stamps = append(w.stamps, stampOf(path))
 	info, err := os.Stat(path)
 	if err != nil {
 		w.unreadable(path, err)
@@ -99,7 +102,7 @@ func (w *walk) visit(path string) {
 	}
 }
 
-func (w *walk) repeats(path string) bool {
+func (w *search) repeats(path string) bool {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		path = resolved
 	}
@@ -111,7 +114,7 @@ func (w *walk) repeats(path string) bool {
 	return seen
 }
 
-func (w *walk) folder(path string) {
+func (w *search) folder(path string) {
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		w.unreadable(path, err)
@@ -131,7 +134,7 @@ func (w *walk) folder(path string) {
 		if w.anyName || isYAML(child) || isFolder(child) {
 			w.visit(child)
 		} else {
-			w.others = append(w.others, child)
+			w.others, w.stamps = append(w.others, child), append(w.stamps, stampOf(child))
 		}
 	}
 }
@@ -146,14 +149,14 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func (w *walk) file(path string, size int64) {
+func (w *search) file(path string, size int64) {
 	if w.bytes > maxTotalBytes {
 		return
 	}
 	var data []byte
 	if size <= maxFileBytes {
 		var err error
-		if data, err = readAtMost(path, size, maxFileBytes+1); err != nil {
+		if data, err = readAtMost(path, size); err != nil {
 			w.unreadable(path, err)
 			return
 		}
@@ -165,27 +168,28 @@ func (w *walk) file(path string, size int64) {
 	case w.bytes > maxTotalBytes:
 		w.refuse(path, fmt.Sprintf("the rule files are over %d MiB in all", maxTotalBytes>>20), "use wildcards, or remove rules")
 	default:
-		w.files = append(w.files, file{path, data})
+		w.Files = append(w.Files, File{path, data})
 	}
 }
 
-func readAtMost(path string, expected, most int64) ([]byte, error) {
+// readAtMost stops just past maxFileBytes.
+func readAtMost(path string, expected int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	data := bytes.NewBuffer(make([]byte, 0, expected+bytes.MinRead))
-	_, err = data.ReadFrom(io.LimitReader(f, most))
+	_, err = data.ReadFrom(io.LimitReader(f, maxFileBytes+1))
 	return data.Bytes(), errors.Join(err, f.Close())
 }
 
-func (w *walk) unreadable(path string, err error) {
+func (w *search) unreadable(path string, err error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	w.refuse(path, "cannot be read ("+err.Error()+")", "check the path and its permissions")
 }
 
-func (w *walk) refuse(path, cause, remedy string) {
+func (w *search) refuse(path, cause, remedy string) {
 	w.errors.add(Problem{File: path, Cause: cause, Remedy: remedy})
 }

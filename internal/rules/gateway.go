@@ -38,68 +38,41 @@ type Match struct {
 }
 
 // ApplyEach is Apply on a gateway's terms. It honours quota_mode and overrides, adds
-// up the costs of descriptors that come to one key, and says what each met. It may
-// give the descriptors other entries.
+// up the costs of descriptors that come to one key, and says what each met.
 func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor) []Match {
-	root := s.root(domain)
-	if s.HasSources(domain) {
-		for i := range descriptors {
-			descriptors[i].Entries = root.respell(descriptors[i].Entries)
-		}
-	}
-	return s.applyEach(c, root, descriptors)
-}
-
-func (s *Set) applyEach(c *engine.Call, root *domainRoot, descriptors []Descriptor) []Match {
-	matches := make([]Match, len(descriptors))
-	if root == nil {
-		c.Unmatched = UnknownDomain
-		return matches
-	}
-	c.Unmatched = root.name
-	found := make([]*Rule, 0, 16)
+	entries, overrides := make([][]Entry, 0, 16), make([]*Override, 0, 16)
 	for _, d := range descriptors {
-		n := root.find(d.Entries)
-		rule := n.firstRule()
-		if d.Override != nil {
-			rule = s.override(root, *d.Override, rule)
-		}
-		if rule != nil || n.isRule() {
-			c.Unmatched = ""
-		}
-		found = append(found, rule)
+		entries, overrides = append(entries, d.Entries), append(overrides, d.Override)
 	}
-
-	replaced, positions := replacedBy(found), map[string]int{}
-	for i, first := range found {
-		d := &descriptors[i]
-		for rule := first; rule != nil; rule = rule.next {
-			matches[i].Unlimited = matches[i].Unlimited || rule.Unlimited
-			if rule.Unlimited || replaced[rule.Name] {
-				continue
-			}
-			key := rule.key(d.Entries)
-			at, taken := positions[key]
-			if taken {
-				sum := c.Charges[at].SignedCost() + d.Cost
-				c.Charges[at].SetSignedCost(min(max(sum, -algorithm.MaxInteger), algorithm.MaxInteger))
-			} else {
-				at, positions[key] = len(c.Charges), len(c.Charges)
-				rule.add(c, key, d.Entries, i, d.Cost).Quota = rule.Quota
-			}
-			matches[i].Charges = append(matches[i].Charges, at)
+	root := s.root(domain)
+	entries = root.respell(entries)
+	matches, positions := make([]Match, len(descriptors)), map[string]int{}
+	c.Unmatched = root.walk(entries, overrides, func(h hit) {
+		match, cost := &matches[h.position], descriptors[h.position].Cost
+		match.Unlimited = match.Unlimited || h.rule.Unlimited
+		if h.key == "" {
+			return
 		}
-	}
+		at, taken := positions[h.key]
+		if taken {
+			sum := c.Charges[at].SignedCost() + cost
+			c.Charges[at].SetSignedCost(min(max(sum, -algorithm.MaxInteger), algorithm.MaxInteger))
+		} else {
+			at, positions[h.key] = len(c.Charges), len(c.Charges)
+			h.addTo(c, entries, cost).Quota = h.rule.Quota
+		}
+		match.Charges = append(match.Charges, at)
+	})
 	return matches
 }
 
 // override makes a rule for one request. usual is the rule that it stands in for, or nil.
-func (s *Set) override(root *domainRoot, o Override, usual *Rule) *Rule {
-	r := &Rule{Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, forced: s.options.ChargeAlways, Quota: s.options.AllQuotas}
+func (root *domainRoot) override(o Override, usual *Rule) *Rule {
+	r := &Rule{Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, forced: root.options.ChargeAlways, Quota: root.options.AllQuotas}
 	// A period that is too long is cut short, because a gateway would take an error for permission.
 	length := units[o.Unit.Name]
 	multiple := min(o.Unit.Multiple, int64(longestOverride/length))
-	if o.Unit.Name == "month" && s.options.CalendarMonths {
+	if o.Unit.Name == "month" && root.options.CalendarMonths {
 		months, _ := calendar.ParsePeriod(strconv.FormatInt(multiple, 10) + "mo")
 		r.Algorithm, r.Unit, r.limit = calendar.Algorithm.Name, calendarUnitOf(months), calendar.NewLimit(o.Count, months)
 	} else {
@@ -107,7 +80,7 @@ func (s *Set) override(root *domainRoot, o Override, usual *Rule) *Rule {
 		r.Unit = unitOf(r.Period)
 		r.limit, _ = algorithm.NewLimit(fixed.Algorithm, o.Count, o.Count, r.Period.Milliseconds()) // fixed has no bounds
 	}
-	r.keyPrefix = s.options.KeyPrefix + keyPrefix(r.Algorithm, root.name)
+	r.keyPrefix = root.options.KeyPrefix + keyPrefix(r.Algorithm, root.name)
 	// A key holds one window, so only limits with the same windows can share it.
 	if usual == nil || !usual.hasWindowsOf(r) {
 		r.keySuffix = ":~" + r.Unit.inKey()

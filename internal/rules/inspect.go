@@ -15,15 +15,22 @@ import (
 // shows the limit as it stands, and a cost of 1 how long the next request must wait.
 // The call must have an Admin.
 func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
-	explanation := s.Explain(domain, descriptors)
+	root := s.root(domain)
+	walked, hits := root.respell(descriptors), make([][]hit, len(descriptors))
+	root.walk(walked, nil, func(h hit) { hits[h.position] = append(hits[h.position], h) })
 	c.Peek = true
-	for _, match := range explanation.Limits {
-		for _, cost := range []int64{0, 1} {
-			match.Rule.add(c, match.Key, descriptors[match.Position], match.Position, cost).Force = false
+	for position := range descriptors {
+		before := len(c.Charges)
+		for _, h := range hits[position] {
+			if h.key != "" {
+				h.addTo(c, walked, 0).Force = false
+				h.addTo(c, walked, 1).Force = false
+			}
 		}
-	}
-	for _, miss := range explanation.Misses {
-		c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: miss.Position, Reason: miss.Reason})
+		if len(c.Charges) == before {
+			reason := s.whyUnlimited(domain, descriptors[position], walked[position], hits[position])
+			c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: position, Reason: reason})
+		}
 	}
 }
 
@@ -58,11 +65,12 @@ func Standings(c *engine.Call) (all []Standing) {
 
 // Erase makes a call that removes the counter of each limit that applies.
 func (s *Set) Erase(c *engine.Call, domain string, descriptors [][]Entry) {
-	for _, match := range s.limits(domain, descriptors) {
-		if c.Find(match.Key) == nil {
-			c.Add(match.Key, erase.Limit, 1)
+	root := s.root(domain)
+	root.walk(root.respell(descriptors), nil, func(h hit) {
+		if h.key != "" && c.Find(h.key) == nil {
+			c.Add(h.key, erase.Limit, 1)
 		}
-	}
+	})
 }
 
 // Erased is how many counters a decided call from Erase found.

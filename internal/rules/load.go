@@ -80,16 +80,16 @@ type mention struct {
 	origin
 }
 
-func (s reading) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
+func (s Input) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	l := loader{
-		set:      &Set{options: o, domains: map[string]*domainRoot{}, labels: labels},
+		set:      &Set{domains: map[string]*domainRoot{}, labels: labels},
 		errors:   problemList{slices.Clone(s.errors.found), s.errors.overflow},
 		defined:  map[string]origin{},
 		replaced: map[mention]bool{},
 		entries:  map[*yaml.Node]bool{},
 		Options:  o,
 	}
-	for _, f := range s.files {
+	for _, f := range s.Files {
 		if !l.stopped {
 			l.file(f)
 		}
@@ -125,9 +125,9 @@ func (l *loader) stop(line int, cause, remedy string) {
 	l.stopped = true
 }
 
-func (l *loader) file(f file) {
-	l.path = f.path
-	roots, err := documents(f.data)
+func (l *loader) file(f File) {
+	l.path = f.Path
+	roots, err := documents(f.Data)
 	if err != nil {
 		l.errors.add(l.syntaxProblem(f, err))
 	} else if len(roots) == 0 {
@@ -156,7 +156,7 @@ func (l *loader) document(n *yaml.Node) {
 		return
 	}
 	l.documents++
-	root := &domainRoot{sources: map[string]source{}}
+	root := &domainRoot{options: l.Options, sources: map[string]source{}}
 	var ok bool
 	if l.domain, ok = l.required(fields, "domain", n.Line); ok {
 		root = l.define(root, fields["domain"].line)
@@ -166,7 +166,7 @@ func (l *loader) document(n *yaml.Node) {
 		l.keyPrefixes[a.Name] = l.KeyPrefix + keyPrefix(a.Name, l.domain)
 	}
 	l.sources(root, fields["sources"])
-	l.children(&root.node, fields["descriptors"], nil, "")
+	l.children(&root.node, fields["descriptors"], "")
 	onlySources := l.MergeDomains && fields["sources"].present()
 	if l.failures == 0 && len(root.children) == 0 && !onlySources {
 		l.warn(n.Line, "domain "+quote(l.domain)+" has no descriptors, so it allows everything", "add some, or remove the domain")
@@ -205,13 +205,13 @@ func (l *loader) checkReplaced() {
 	}
 }
 
-// children reads the descriptors of parent, which has the given path and label.
-func (l *loader) children(parent *node, f field, path []*node, label string) {
+// children reads the descriptors of parent, which has the given label.
+func (l *loader) children(parent *node, f field, label string) {
 	for _, item := range l.list(f, descriptorSection) {
 		if l.descriptors++; l.descriptors > maxDescriptors {
 			l.stop(item.Line, fmt.Sprintf("more than %d descriptors, with aliases expanded", maxDescriptors), "use wildcards, or fewer aliases")
 		}
-		if len(path) >= maxDepth {
+		if len(parent.path) >= maxDepth {
 			l.stop(item.Line, fmt.Sprintf("descriptors are nested over %d deep", maxDepth), "flatten them, and check for an anchor that contains itself")
 		}
 		if l.stopped {
@@ -219,9 +219,10 @@ func (l *loader) children(parent *node, f field, path []*node, label string) {
 		}
 		if fields := l.fields(l.resolve(item), descriptorSection); fields != nil {
 			n := l.descriptor(parent, fields, item.Line)
-			path, label := slices.Concat(path, []*node{n}), fileLabel(label, n)
-			l.rule(n, fields, path, label)
-			l.children(n, fields["descriptors"], path, label)
+			n.path = slices.Concat(parent.path, []*node{n})
+			label := fileLabel(label, n)
+			l.rule(n, fields, label)
+			l.children(n, fields["descriptors"], label)
 		}
 	}
 }
@@ -280,7 +281,7 @@ func hasLimit(f field) bool {
 }
 
 // rule reads the fields that decide what the descriptor n does.
-func (l *loader) rule(n *node, fields map[string]field, path []*node, label string) {
+func (l *loader) rule(n *node, fields map[string]field, label string) {
 	quota, metadata := l.flag(fields["quota_mode"]), l.metadata(fields["metadata"])
 	if quota && !l.ForGateway {
 		l.warn(fields["quota_mode"].line, "quota_mode has no effect on CL.CHECK, where this limit denies on its own", "remove it, unless a gateway calls these rules")
@@ -301,16 +302,16 @@ func (l *loader) rule(n *node, fields map[string]field, path []*node, label stri
 	n.hasRule = true
 	shadow, detailed := l.flag(fields["shadow_mode"]), l.flag(fields["detailed_metric"])
 	for r := &n.rule; r != nil; r = r.next {
-		r.Domain, r.Label, r.path, r.labels = l.domain, label, path, l.set.labels
+		r.Domain, r.Label, r.path, r.labels = l.domain, label, n.path, l.set.labels
 		if r.listed {
 			r.Label = boundLabel(label + ":" + r.Name)
 			r.keySuffix = string(appendEscaped([]byte(":"), r.Name))
 		}
 		r.keyPrefix = l.keyPrefixes[r.Algorithm]
 		r.Quota, r.Metadata = quota || l.AllQuotas, metadata
-		r.rewrites = slices.ContainsFunc(path, func(n *node) bool { return n.shared || n.network.IsValid() })
+		r.rewrites = slices.ContainsFunc(n.path, func(n *node) bool { return n.shared || n.network.IsValid() })
 		r.Shadow, r.detailed = r.Shadow || shadow, detailed
-		r.valued = r.detailed || slices.ContainsFunc(path, func(n *node) bool { return n.valueToMetric })
+		r.valued = r.detailed || slices.ContainsFunc(n.path, func(n *node) bool { return n.valueToMetric })
 		l.set.rules = append(l.set.rules, r)
 	}
 }

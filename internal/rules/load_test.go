@@ -13,7 +13,7 @@ import (
 )
 
 func compileText(text string) (*Set, []Problem, error) {
-	return reading{files: []file{{"r.yaml", []byte(text)}}}.compile(Options{}, newLabelBook())
+	return Input{Files: []File{{"r.yaml", []byte(text)}}}.compile(Options{}, newLabelBook())
 }
 
 func mustCompile(t testing.TB, text string) *Set {
@@ -382,8 +382,8 @@ func TestReadingStopsAtTheTotalSize(t *testing.T) {
 		must(t, os.Truncate(path, maxFileBytes))
 	}
 	got := Options{}.readFiles(dir)
-	if err := got.errors.err(); len(got.files) != 4 || err == nil || !strings.Contains(err.Error(), "over 16 MiB in all") {
-		t.Errorf("%d files, error %v", len(got.files), err)
+	if err := got.errors.err(); len(got.Files) != 4 || err == nil || !strings.Contains(err.Error(), "over 16 MiB in all") {
+		t.Errorf("%d files, error %v", len(got.Files), err)
 	}
 }
 

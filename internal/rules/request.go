@@ -2,6 +2,7 @@ package rules
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/clientip"
@@ -25,41 +26,36 @@ type Request struct {
 // limits of every reading, and each is charged once.
 func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64) {
 	root, reader := s.root(domain), newRequestReader(r)
-	s.applyReading(c, root, &reader, cost)
-	for reader.nextReading() {
-		// Each reading is matched apart, so that a rule of one cannot replace a rule of another.
-		var other engine.Call
-		s.applyReading(&other, root, &reader, cost)
-		for _, charge := range other.Charges {
-			if c.Find(charge.Key) == nil {
-				c.Charges, c.Unmatched = append(c.Charges, charge), ""
+	if root == nil {
+		c.Unmatched = UnknownDomain
+		return
+	}
+	c.Unmatched = root.name
+	// Each reading is walked apart, so that a rule of one cannot replace a rule of another.
+	for more := true; more; more = reader.nextReading() {
+		descriptors := root.describe(reader.value, reader.reading, nil, nil)
+		unmatched := root.walk(descriptors, nil, func(h hit) {
+			if h.key != "" && c.Find(h.key) == nil {
+				h.addTo(c, descriptors, cost).Quota = h.rule.Quota
 			}
+		})
+		if unmatched == "" {
+			c.Unmatched = ""
 		}
 	}
 }
 
-func (s *Set) applyReading(c *engine.Call, root *domainRoot, reader *requestReader, cost int64) {
-	var descriptors []Descriptor
-	if root != nil {
-		descriptors = root.describe(reader.value, reader.reading, nil, nil)
-	}
-	for i := range descriptors {
-		descriptors[i].Cost = cost
-	}
-	s.applyEach(c, root, descriptors)
-}
-
 // describe appends a descriptor for each rule under n that a request meets. given
 // has the request's value for a key, and above has the entries that led to n.
-func (n *node) describe(given func(*choice) string, how requestReading, above []Entry, descriptors []Descriptor) []Descriptor {
+func (n *node) describe(given func(*choice) string, how requestReading, above []Entry, descriptors [][]Entry) [][]Entry {
 	for _, c := range n.choices {
 		value, child := c.read(given(c), how)
 		if value == "" || child == nil {
 			continue
 		}
-		entries := append(above[:len(above):len(above)], Entry{c.key, value})
+		entries := append(slices.Clip(above), Entry{c.key, value})
 		if child.isRule() {
-			descriptors = append(descriptors, Descriptor{Entries: entries})
+			descriptors = append(descriptors, entries)
 		}
 		descriptors = child.describe(given, how, entries, descriptors)
 	}
@@ -89,30 +85,25 @@ func (c *choice) read(text string, how requestReading) (value string, picked *no
 
 // respell reads a caller's own entries as those of an HTTP request would be read, so
 // that every door, and CL.EXPLAIN, come to the same counter.
-func (root *domainRoot) respell(given []Entry) []Entry {
-	entries := make([]Entry, len(given)) // slices.Clone would move the caller's to the heap
-	copy(entries, given)
-	n := &root.node
-	for i := 0; i < len(entries) && n != nil; i++ {
-		c := n.children[entries[i].Name]
-		if c == nil {
-			break
-		}
-		if value, _ := c.read(entries[i].Value, usualReading); value != "" {
-			entries[i].Value = value
-		}
-		n = c.pick(entries[i].Value)
-	}
-	return entries
-}
-
-func (root *domainRoot) respellAll(descriptors [][]Entry) [][]Entry {
-	if len(root.sources) == 0 {
+func (root *domainRoot) respell(descriptors [][]Entry) [][]Entry {
+	if root == nil || len(root.sources) == 0 {
 		return descriptors
 	}
 	respelled := make([][]Entry, len(descriptors))
-	for i, entries := range descriptors {
-		respelled[i] = root.respell(entries)
+	for position, given := range descriptors {
+		entries := make([]Entry, len(given)) // slices.Clone would move the caller's to the heap
+		copy(entries, given)
+		for i, n := 0, &root.node; i < len(entries) && n != nil; i++ {
+			c := n.children[entries[i].Name]
+			if c == nil {
+				break
+			}
+			if value, _ := c.read(entries[i].Value, usualReading); value != "" {
+				entries[i].Value = value
+			}
+			n = c.pick(entries[i].Value)
+		}
+		respelled[position] = entries
 	}
 	return respelled
 }

@@ -158,12 +158,12 @@ func TestEveryDoorComesToTheCounterOfAnHTTPRequest(t *testing.T) {
 		envoy.Reset()
 		set.Apply(&check, "d", request(text), []int64{1})
 		set.ApplyEach(&envoy, "d", []Descriptor{{Entries: request(text)[0]}})
-		if limits := set.Explain("d", request(text)).Limits; check.Key() != auth.Key() || envoy.Key() != auth.Key() || limits[0].Key != auth.Key() {
+		if limits := explain(set, "d", request(text)); check.Key() != auth.Key() || envoy.Key() != auth.Key() || limits[0].Key != auth.Key() {
 			t.Errorf("%s: got %s, %s and %s, want %s", text, check.Key(), envoy.Key(), limits[0].Key, auth.Key())
 		}
 	}
 	const want = `an HTTP request with these values is limited as "path=/login/" "verb=POST" "ip=192.0.2.1"`
-	if got := set.Explain("d", request("ip=192.0.2.1 path=/login verb=POST")).Misses[0].Reason; !strings.HasSuffix(got, want) {
+	if got := explain(set, "d", request("ip=192.0.2.1 path=/login verb=POST"))[0].Reason; !strings.HasSuffix(got, want) {
 		t.Errorf("got %s", got)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
-	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
 )
 
@@ -19,7 +18,7 @@ type Entry struct{ Name, Value string }
 
 // A Rule is one limit from a file. It is shared between calls and must not be changed.
 type Rule struct {
-	// What Match reads comes first, to share a cache line: in a large Set, misses are most of its cost.
+	// What a walk reads comes first, to share a cache line: in a large Set, misses are most of its cost.
 	keyPrefix string
 	keySuffix string
 	limit     algorithm.Limit
@@ -48,7 +47,7 @@ type Rule struct {
 	labels   *labelBook
 	zoned    bool // it has a zone or a since
 	written  origin
-	path     []*node // the descriptors that lead here, outermost first
+	path     []*node // its descriptor's
 }
 
 // Place is the rule's file and line.
@@ -64,7 +63,6 @@ func (r *Rule) OutageMode() (mode policy.Mode, set bool) {
 
 // A Set holds the rules of one load. It is safe for concurrent use. A nil Set has no rules.
 type Set struct {
-	options Options
 	domains map[string]*domainRoot
 	rules   []*Rule
 	labels  *labelBook
@@ -76,12 +74,9 @@ type Set struct {
 type domainRoot struct {
 	node
 	name    string
+	options Options
 	sources map[string]source // by key
 }
-
-// UnknownDomain is Call.Unmatched for a domain that the rules lack. Its own name
-// is the caller's text, and there would be no bound on such labels.
-const UnknownDomain = "(unknown)"
 
 // root returns nil for an unknown domain.
 func (s *Set) root(domain string) *domainRoot {
@@ -95,6 +90,7 @@ func (s *Set) root(domain string) *domainRoot {
 type node struct {
 	hasRule            bool
 	rule               Rule
+	path               []*node            // the descriptors that lead here, outermost first, and then this one
 	children           map[string]*choice // by key
 	choices            []*choice          // the same, in the order of the files
 	position           int                // among the siblings with its key
@@ -142,104 +138,15 @@ func (s *Set) Rules() []*Rule { return slices.Clone(s.rules) }
 // AnswersInOutage reports whether some rule's on_outage gives an answer, and not an error.
 func (s *Set) AnswersInOutage() bool { return s != nil && s.answersInOutage }
 
-// Apply adds a charge to the call for each limit that applies to a request, in the
-// order of its descriptors. It leaves out descriptors that are unmatched, unlimited
-// or replaced. costs has each descriptor's, negative for a refund. Descriptors that come
-// to one key are charged once, at the highest of their costs. It keeps none of its arguments.
-func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs []int64) {
-	root := s.root(domain)
-	if root == nil {
-		c.Unmatched = UnknownDomain
-		return
-	}
-	c.Unmatched, descriptors = root.name, root.respellAll(descriptors)
-	found := make([]*Rule, 0, 16)
-	for _, entries := range descriptors {
-		n := root.find(entries)
-		if n.isRule() {
-			c.Unmatched = ""
-		}
-		found = append(found, n.firstRule())
-	}
-	replaced := replacedBy(found)
-	for i, first := range found {
-		for rule := first; rule != nil; rule = rule.next {
-			if rule.Unlimited || replaced[rule.Name] {
-				continue
-			}
-			key := rule.key(descriptors[i])
-			if earlier := c.Find(key); earlier != nil {
-				earlier.SetSignedCost(max(earlier.SignedCost(), costs[i]))
-			} else {
-				rule.add(c, key, descriptors[i], i, costs[i])
-			}
-		}
-	}
-}
-
-// replacedBy returns the names that some descriptors' rules replace.
-func replacedBy(found []*Rule) (replaced map[string]bool) {
-	for _, first := range found {
-		for rule := first; rule != nil; rule = rule.next {
-			for _, name := range rule.replaces {
-				if replaced == nil {
-					replaced = map[string]bool{}
-				}
-				replaced[name] = true
-			}
-		}
-	}
-	return replaced
-}
-
-// add adds the rule's charge for the descriptor at a position.
-func (r *Rule) add(c *engine.Call, key string, entries []Entry, position int, cost int64) *engine.Charge {
-	charge := c.Add(key, r.limit, 0)
-	charge.SetSignedCost(cost)
-	charge.Limit.Carry = true // another proxy may have another version of the rule
-	charge.Shadow, charge.Force = r.Shadow, r.forced
-	charge.Origin = engine.Origin{Rule: r, Detail: r.detail(entries), Position: position}
-	return charge
-}
-
-// find follows one entry at each level, and never goes back to try another branch.
-// It returns nil where there is no way on.
-func (n *node) find(entries []Entry) *node {
-	for _, e := range entries {
-		if n = n.children[e.Name].pick(e.Value); n == nil {
-			return nil
-		}
-	}
-	return n
-}
-
 // isRule reports whether n has a limit, or exempts from one by having nothing nested in it.
-func (n *node) isRule() bool { return n != nil && (n.hasRule || n.defined.document > 0) }
+func (n *node) isRule() bool { return n.hasRule || n.defined.document > 0 }
 
-// firstRule returns nil if n is nil or has no limit.
+// firstRule returns nil if n has no limit.
 func (n *node) firstRule() *Rule {
-	if n == nil || !n.hasRule {
+	if !n.hasRule {
 		return nil
 	}
 	return &n.rule
-}
-
-func (c *choice) pick(value string) *node {
-	if c == nil {
-		return nil
-	}
-	if n := c.exact[value]; n != nil {
-		return n
-	}
-	if c.networks != nil {
-		if n := c.pickAddress(value); n != nil {
-			return n
-		}
-	}
-	if n := c.wildcards.first(value); n != nil {
-		return n
-	}
-	return c.bare
 }
 
 // adopt adds a child, unless a sibling has its key and value: then it returns that sibling.

@@ -33,7 +33,7 @@ func documents(data []byte) ([]*yaml.Node, error) {
 var parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 // syntaxProblem explains the error that documents returned for f.
-func (l *loader) syntaxProblem(f file, err error) Problem {
+func (l *loader) syntaxProblem(f File, err error) Problem {
 	cause, line := err.Error(), 1
 	if m := parserPrefix.FindStringSubmatch(cause); m != nil {
 		cause = cause[len(m[0]):]
@@ -51,27 +51,27 @@ func (l *loader) syntaxProblem(f file, err error) Problem {
 	case strings.Contains(cause, "cannot start any token"), strings.Contains(cause, "tab character"):
 		remedy = "indent with spaces, not tabs, and put quotes around a value that starts with punctuation"
 	}
-	if len(f.data) <= maxSearchedBytes-l.searched {
-		l.searched += len(f.data)
-		line = cmp.Or(failingLine(f.data, err), line)
+	if len(f.Data) <= maxSearchedBytes-l.searched {
+		l.searched += len(f.Data)
+		line = cmp.Or(failingLine(f.Data, err), line)
 	}
 	// Templates, and text pasted from a web page, fail in ways that the parser cannot name.
 	n := 0
-	for text := range bytes.Lines(f.data) {
+	for text := range bytes.Lines(f.Data) {
 		if n++; n > line {
 			break
 		}
 		text, _, _ = bytes.Cut(text, []byte("#"))
 		switch {
 		case bytes.HasPrefix(text, []byte("```")):
-			return Problem{f.path, n, "invalid YAML (a Markdown code fence)", "remove the lines that start with ```"}
+			return Problem{f.Path, n, "invalid YAML (a Markdown code fence)", "remove the lines that start with ```"}
 		case bytes.HasPrefix(bytes.TrimSpace(text), []byte("{{")), n == line && bytes.Contains(text, []byte(": {{")):
-			return Problem{f.path, n, "invalid YAML (a template)", "render it first, as with helm template"}
+			return Problem{f.Path, n, "invalid YAML (a template)", "render it first, as with helm template"}
 		case n >= line-1 && bytes.Contains(text, []byte("\u00a0")):
-			return Problem{f.path, n, "invalid YAML (a no-break space)", "replace it with a plain space"}
+			return Problem{f.Path, n, "invalid YAML (a no-break space)", "replace it with a plain space"}
 		}
 	}
-	return Problem{f.path, line, "invalid YAML (" + cause + ")", remedy}
+	return Problem{f.Path, line, "invalid YAML (" + cause + ")", remedy}
 }
 
 // maxSearchedBytes bounds the files that one load gives to failingLine, which parses each many times.

@@ -1,0 +1,124 @@
+package rules
+
+import "github.com/cellproxy/cellproxy/internal/engine"
+
+// This file is the one walk of the rules. Every door, and CL.EXPLAIN, learn from it
+// which limits apply. They differ only in what they make of each.
+
+// UnknownDomain is Call.Unmatched for a domain that the rules lack. Its own name
+// is the caller's text, and there would be no bound on such labels.
+const UnknownDomain = "(unknown)"
+
+// A hit is a rule that the descriptor at a position has reached.
+type hit struct {
+	position int
+	rule     *Rule
+	// key is empty if the rule does not apply, because it is unlimited or replaced.
+	key        string
+	replacedBy *Rule
+}
+
+// walk visits each rule that a request reaches, in the order of its descriptors. Those
+// must have been respelled. overrides is nil, or has each descriptor's own limit, if any.
+// It returns the request's Call.Unmatched. A nil root is an unknown domain.
+func (root *domainRoot) walk(descriptors [][]Entry, overrides []*Override, visit func(hit)) (unmatched string) {
+	if root == nil {
+		return UnknownDomain
+	}
+	unmatched = root.name
+	firstRules := make([]*Rule, 0, 16)
+	var replacers map[string]*Rule // by the name of the rule that each replaces
+	for i, entries := range descriptors {
+		var first *Rule
+		if n := root.follow(entries); len(n.path) == len(entries) && n.isRule() {
+			first, unmatched = n.firstRule(), ""
+		}
+		if overrides != nil && overrides[i] != nil {
+			first, unmatched = root.override(*overrides[i], first), ""
+		}
+		firstRules = append(firstRules, first)
+		replacers = addReplacers(replacers, first)
+	}
+	for i, first := range firstRules {
+		for rule := first; rule != nil; rule = rule.next {
+			h := hit{position: i, rule: rule, replacedBy: replacers[rule.Name]}
+			if !rule.Unlimited && h.replacedBy == nil {
+				h.key = rule.key(descriptors[i])
+			}
+			visit(h)
+		}
+	}
+	return unmatched
+}
+
+func addReplacers(replacers map[string]*Rule, first *Rule) map[string]*Rule {
+	for rule := first; rule != nil; rule = rule.next {
+		for _, name := range rule.replaces {
+			if replacers == nil {
+				replacers = map[string]*Rule{}
+			}
+			replacers[name] = rule
+		}
+	}
+	return replacers
+}
+
+// follow takes one entry at each level, and never goes back to try another branch.
+// It returns the last descriptor that it reaches.
+func (n *node) follow(entries []Entry) *node {
+	for _, e := range entries {
+		next := n.children[e.Name].pick(e.Value)
+		if next == nil {
+			break
+		}
+		n = next
+	}
+	return n
+}
+
+func (c *choice) pick(value string) *node {
+	if c == nil {
+		return nil
+	}
+	if n := c.exact[value]; n != nil {
+		return n
+	}
+	if c.networks != nil {
+		if n := c.pickAddress(value); n != nil {
+			return n
+		}
+	}
+	if n := c.wildcards.first(value); n != nil {
+		return n
+	}
+	return c.bare
+}
+
+// addTo adds the hit's charge to a call. descriptors are those that were walked.
+func (h hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Charge {
+	charge := c.Add(h.key, h.rule.limit, 0)
+	charge.SetSignedCost(cost)
+	charge.Limit.Carry = true // another proxy may have another version of the rule
+	charge.Shadow, charge.Force = h.rule.Shadow, h.rule.forced
+	charge.Origin = engine.Origin{Rule: h.rule, Detail: h.rule.detail(descriptors[h.position]), Position: h.position}
+	return charge
+}
+
+// Apply adds a charge to the call for each limit that applies to a request, in the
+// order of its descriptors. It leaves out descriptors that are unmatched, unlimited
+// or replaced. costs has each descriptor's, negative for a refund. Descriptors that come
+// to one key are charged once, at the highest of their costs. It keeps none of its arguments.
+func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs []int64) {
+	root := s.root(domain)
+	descriptors = root.respell(descriptors)
+	c.Unmatched = root.walk(descriptors, nil, func(h hit) {
+		if h.key == "" {
+			return
+		}
+		if earlier := c.Find(h.key); earlier != nil {
+			earlier.SetSignedCost(max(earlier.SignedCost(), costs[h.position]))
+		} else {
+			h.addTo(c, descriptors, costs[h.position])
+		}
+	})
+}
