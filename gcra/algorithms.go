@@ -120,9 +120,11 @@ func (l Limit) windowProblem() string {
 	return ""
 }
 
-// general returns a valid limit on the engine's terms.
+// general returns the limit on the engine's terms, which are empty if it is invalid.
 func (l *Limit) general() algorithm.Limit {
 	switch {
+	case !l.valid:
+		return algorithm.Limit{}
 	case l.isGCRA():
 		return l.cell.General()
 	case l.isCalendar():

@@ -38,6 +38,7 @@ func TestMemoryServesEveryLimit(t *testing.T) {
 		"alone":     gcra.NewMemory(),
 		"unwrapped": opened{opened{gcra.NewMemory()}},
 		"outage":    outage.New(opened{gcra.NewMemory()}, outage.Allow, time.Minute, nil),
+		"observed":  gcra.Observe(gcra.NewMemory(), func(context.Context, gcra.Event) {}),
 		"lease":     lease.New(gcra.NewMemory(), time.Nanosecond),
 	} {
 		t.Run(name, func(t *testing.T) { storetest.RunEngine(t, store) })
@@ -56,7 +57,7 @@ func TestAForeignStoreIsGivenOnlyPlainGCRA(t *testing.T) {
 			"Force":     errorOf(smooth.Force(ctx, "k", 1)),
 			"ChargeAll": errorOf(gcra.ChargeAll(ctx, store, gcra.Charge{Bucket: smooth.Bucket("k"), Cost: 1})),
 		} {
-			if !errors.Is(err, gcra.ErrInvalid) || !strings.Contains(err.Error(), "*gcra_test.counting") {
+			if !errors.Is(err, gcra.ErrInvalid) || !strings.Contains(err.Error(), "*gcra_test.counting") || strings.Contains(err.Error(), "Unwrap") {
 				t.Errorf("%s on %T: %v", name, store, err)
 			}
 		}

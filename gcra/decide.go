@@ -40,7 +40,8 @@ type Result struct {
 // is the same as none.
 //
 // A cost of 0 only looks. A negative cost is a refund, which stops at a full
-// bucket. The error wraps ErrInvalid.
+// bucket. As in redis-cell, one that would leave the key overdrawn is denied. The
+// error wraps ErrInvalid.
 func Decide(limit Limit, cost, arrival, now int64) (res Result, next int64, err error) {
 	if err := limit.validateGCRA(); err != nil {
 		return Result{}, arrival, err

@@ -48,6 +48,17 @@ func ExampleLimiter_Wait() {
 	// gcra: the wait would outlast the deadline: context deadline exceeded
 }
 
+func ExampleObserve() {
+	store := gcra.Observe(gcra.NewMemory(), func(_ context.Context, e gcra.Event) {
+		fmt.Println(e.Kind, e.Key, e.Cost, e.Result.Allowed, e.Err)
+	})
+	tokens := gcra.New(store, gcra.Sliding(1000, time.Hour))
+	if _, err := tokens.Force(context.Background(), "ada", 1200); err != nil {
+		log.Fatal(err)
+	}
+	// Output: force ada 1200 false <nil>
+}
+
 func ExampleDecide() {
 	limit := gcra.Per(1, time.Second)
 	var arrival int64

@@ -1,12 +1,22 @@
 // Package gcra limits rates, in one process or across many.
 //
 // A [Limiter] applies a [Limit] to keys in a [Store]. [NewMemory] is the store
-// for one process; package redisstore shares limits between processes, and with
-// cellproxy. A denial is a [Result], not an error.
+// for one process, and [Observe] shows a store's calls to logs and metrics. A denial
+// is a [Result], not an error.
 //
 // [Per] makes the usual limit, by the generic cell rate algorithm: a token bucket
 // that refills smoothly, and keeps one timestamp per key. [Fixed], [Sliding],
 // [Counters], [Log] and [Calendar] make limits that count in windows.
+//
+// The packages under this one add the rest, and a program compiles only those that it imports:
+//
+//   - [github.com/cellproxy/cellproxy/gcra/redisstore] shares limits between processes, and with cellproxy.
+//   - [github.com/cellproxy/cellproxy/gcra/outage] answers while Redis is down.
+//   - [github.com/cellproxy/cellproxy/gcra/lease] keeps hot keys away from Redis.
+//   - [github.com/cellproxy/cellproxy/gcra/permit] caps how many things run at once.
+//   - [github.com/cellproxy/cellproxy/gcra/rules] takes limits from YAML files.
+//   - [github.com/cellproxy/cellproxy/gcra/httplimit] limits an HTTP server, or paces a client.
+//   - [github.com/cellproxy/cellproxy/gcra/grpclimit] limits a gRPC server.
 package gcra
 
 import (

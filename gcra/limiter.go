@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
-	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
 // Errors of Wait. Nothing was charged.
@@ -22,20 +19,17 @@ var (
 
 // A Limiter applies one limit to any number of keys. It is safe for concurrent use.
 type Limiter struct {
-	store   Store
-	decider gocall.Decider // the store, for what Take cannot express
-	limit   Limit
-	general algorithm.Limit // the same, if it is valid
-	prefix  string
+	store    Store
+	decider  gocall.Decider
+	shortcut *shortcut // nil unless the store is a memory store with no wrapper
+	limit    Limit
+	prefix   string
 }
 
 // New returns a Limiter. If limit is invalid, its methods say so.
 func New(store Store, limit Limit) *Limiter {
-	l := &Limiter{store: store, decider: gocall.Find(store), limit: limit}
-	if limit.valid {
-		l.general = limit.general()
-	}
-	return l
+	decider := deciderOf(store)
+	return &Limiter{store: store, decider: decider, shortcut: newShortcut(decider, limit), limit: limit}
 }
 
 // WithPrefix returns a Limiter that puts prefix, after any prefix that l has,
@@ -59,23 +53,16 @@ func (l *Limiter) Allow(ctx context.Context, key string) (Result, error) {
 
 // AllowN charges cost to key if it fits now, and otherwise charges nothing.
 // A cost of 0 only looks. A negative cost is a refund, which stops at a full
-// bucket.
-func (l *Limiter) AllowN(ctx context.Context, key string, cost int64) (Result, error) {
-	if !l.limit.isGCRA() {
-		return l.allowInWindow(ctx, key, cost)
+// bucket, and is given even if the key stays overdrawn.
+func (l *Limiter) AllowN(ctx context.Context, key string, cost int64) (res Result, err error) {
+	if l.shortcut != nil && l.shortcut.charge(l.prefix, key, cost, &res) {
+		return res, nil
 	}
-	if l.prefix != "" {
-		key = l.prefix + key
-	}
-	return l.store.Take(ctx, Request{Key: key, Limit: l.limit, Cost: cost})
+	return decideRequest(ctx, l.decider, &Request{Key: l.prefix + key, Limit: l.limit, Cost: cost})
 }
 
 // Reset gives key its whole capacity back.
 func (l *Limiter) Reset(ctx context.Context, key string) error {
-	if !l.limit.isGCRA() {
-		_, err := l.charge(ctx, key, cell.ResetCost, func(c *engine.Call) { c.Admin = new(engine.Admin) })
-		return err
-	}
 	_, err := l.AllowN(ctx, key, cell.ResetCost)
 	return err
 }
@@ -102,7 +89,7 @@ func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) error {
 		if bounded {
 			maxWait = min(maxWait, max(0, time.Until(deadline)))
 		}
-		res, err := l.reserve(ctx, key, cost, maxWait)
+		res, err := decideRequest(ctx, l.decider, &Request{Key: l.prefix + key, Limit: l.limit, Cost: cost, MaxWait: maxWait})
 		switch {
 		case err != nil:
 			return err
@@ -118,14 +105,6 @@ func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) error {
 			return err
 		}
 	}
-}
-
-// reserve takes a slot within maxWait, if the limit has slots, and is otherwise AllowN.
-func (l *Limiter) reserve(ctx context.Context, key string, cost int64, maxWait time.Duration) (Result, error) {
-	if !l.limit.isGCRA() {
-		return l.AllowN(ctx, key, cost)
-	}
-	return l.store.Take(ctx, Request{Key: l.prefix + key, Limit: l.limit, Cost: cost, MaxWait: maxWait})
 }
 
 // waitFor is the whole wait of a denied cost. RetryAfter leaves out MaxWait.
@@ -149,20 +128,4 @@ func sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// AllowAll charges cost to every one of 1 to 16 buckets, or to none. The Result
-// describes buckets[Result.Index].
-func AllowAll(ctx context.Context, store Store, cost int64, buckets ...Bucket) (Result, error) {
-	if len(buckets) == 0 {
-		return Result{}, fmt.Errorf("%w: AllowAll needs a bucket", ErrInvalid)
-	}
-	if slices.ContainsFunc(buckets, func(b Bucket) bool { return !b.Limit.isGCRA() }) {
-		charges := make([]Charge, 0, gocall.MaxLimits)
-		for _, b := range buckets {
-			charges = append(charges, Charge{Bucket: b, Cost: cost})
-		}
-		return ChargeAll(ctx, store, charges...)
-	}
-	return store.Take(ctx, Request{Key: buckets[0].Key, Limit: buckets[0].Limit, Cost: cost, And: buckets[1:]})
 }

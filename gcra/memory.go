@@ -3,6 +3,7 @@ package gcra
 import (
 	"context"
 
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -22,31 +23,41 @@ func NewMemory() Store { return NewMemorySize(keyspace.DefaultMaxKeys) }
 //
 // The store drops expired keys by itself and needs no closing. It never
 // blocks, and so ignores contexts.
-func NewMemorySize(maxKeys int) Store { return &memoryStore{keyspace.New(max(maxKeys, 0))} }
+func NewMemorySize(maxKeys int) Store { return &ownStore{memoryStore{keyspace.New(max(maxKeys, 0))}} }
 
 type memoryStore struct{ space *keyspace.Space }
 
-func (m *memoryStore) DecideCall(_ context.Context, c *engine.Call) { memory.Decide(m.space, c) }
+func (m memoryStore) DecideCall(_ context.Context, c *engine.Call) { memory.Decide(m.space, c) }
 
-func (*memoryStore) Traits() gocall.Traits { return gocall.Traits{} }
+func (memoryStore) Traits() gocall.Traits { return gocall.Traits{} }
 
-func (m *memoryStore) Take(_ context.Context, req Request) (res Result, err error) {
-	if err := req.Validate(); err != nil {
-		return Result{}, err
+// A shortcut charges one limit in a memory store without making a call, which would
+// take longer than the decision. It is there only for speed: see BenchmarkShortcut.
+type shortcut struct {
+	space *keyspace.Space
+	limit algorithm.Limit
+}
+
+func newShortcut(store gocall.Decider, limit Limit) *shortcut {
+	if m, ok := store.(memoryStore); ok && limit.valid {
+		return &shortcut{m.space, limit.general()}
 	}
-	if len(req.And) == 0 {
-		charge := cell.Charge{Limit: req.Limit.cell, Cost: req.Cost, MaxWait: int64(req.MaxWait), Extra: req.Extra}
-		err = memory.Throttle(m.space, req.Key, &charge, (*cell.Result)(&res))
-		return res, err
+	return nil
+}
+
+// charge reports false if it has done nothing, and the call must be made after all.
+func (s *shortcut) charge(prefix, key string, cost int64, res *Result) bool {
+	if prefix != "" {
+		key = prefix + key
 	}
-	c := engine.Call{Charges: make([]engine.Charge, 0, 1+len(req.And))}
-	c.Add(req.Key, req.Limit.cell.General(), req.Cost)
-	for _, b := range req.And {
-		c.Add(b.Key, b.Limit.cell.General(), req.Cost)
+	if s.limit.Algorithm == cell.Algorithm {
+		charge := cell.Charge{Limit: cell.LimitOf(&s.limit), Cost: cost}
+		return cost >= 0 && memory.Throttle(s.space, key, &charge, (*cell.Result)(res)) == nil
 	}
-	memory.Decide(m.space, &c)
-	if c.Err != nil {
-		return Result{}, c.Err
+	var v algorithm.Verdict
+	if !memory.Count(s.space, key, &s.limit, cost, &v) {
+		return false
 	}
-	return Result(c.Result()), nil
+	*res = Result(cell.ResultOf(&v, s.limit.Capacity))
+	return true
 }

@@ -11,16 +11,42 @@ import (
 )
 
 // A Store keeps arrival times and decides requests against them, atomically.
-// It is safe for concurrent use. Behaviour is added to a store by wrapping it.
+// It is safe for concurrent use.
 //
-// Take sees the plain calls on limits from [Per]. Other limits, budgets, permits and
-// rules need one of this module's stores, and fail with [ErrInvalid] on any other. A
-// wrapper lets them go past it, unseen, to the store inside by having this method:
+// A store or a wrapper of your own is given the plain calls on limits from [Per]. Other
+// limits, budgets, permits and rules need one of this module's stores, and fail with
+// [ErrInvalid] on any other. For logs and metrics, use [Observe], which sees them all.
 //
-//	Unwrap() gcra.Store
+// Giving a wrapper the method Unwrap() Store is deprecated. Those other calls then go past
+// it to the store inside, with their keys unchanged, and a warning is logged with slog.
 type Store interface {
 	// Take decides req. If it has to wait, it returns as soon as ctx is done.
 	Take(ctx context.Context, req Request) (Result, error)
+}
+
+// ownStore is every Store of this module.
+type ownStore struct{ decider gocall.Decider }
+
+func (s *ownStore) Take(ctx context.Context, req Request) (Result, error) {
+	if err := req.Validate(); err != nil {
+		return Result{}, err
+	}
+	return decideRequest(ctx, s.decider, &req)
+}
+
+func deciderOf(store Store) gocall.Decider {
+	if own, ok := store.(*ownStore); ok {
+		return own.decider
+	}
+	return foreign{store}
+}
+
+func init() {
+	gocall.StoreOf = func(d gocall.Decider) any { return &ownStore{d} }
+	gocall.DeciderOf = func(store any) gocall.Decider {
+		s, _ := store.(Store) // nil stays nil
+		return deciderOf(s)
+	}
 }
 
 // A Bucket is a key and the limit that applies to it.
@@ -34,7 +60,7 @@ type Bucket struct {
 type Request struct {
 	Key   string
 	Limit Limit
-	// Cost is as for Decide.
+	// Cost is as for Limiter.AllowN.
 	Cost int64
 	// And names up to 15 more buckets, under other keys. All are charged, or none.
 	And []Bucket
@@ -48,10 +74,6 @@ type Request struct {
 
 // Validate returns an error that wraps ErrInvalid if stores would refuse r.
 func (r *Request) Validate() error {
-	plain := r.MaxWait == 0 && r.Extra == 0 && len(r.And) == 0
-	if plain && r.Limit.valid && r.Limit.isGCRA() {
-		return nil
-	}
 	if err := r.Limit.validateGCRA(); err != nil {
 		return err
 	}
@@ -74,7 +96,7 @@ func (r *Request) Validate() error {
 			return err
 		}
 		if b.Key == r.Key || slices.ContainsFunc(r.And[:i], func(o Bucket) bool { return o.Key == b.Key }) {
-			return fmt.Errorf("%w: bucket %d repeats a key: give each limit its own", ErrInvalid, i+1)
+			return errRepeated(i + 1)
 		}
 	}
 	return nil

@@ -76,6 +76,10 @@ func TestTheProxyAndGoHaveTheSamePolicies(t *testing.T) {
 		"local": {first, "[1 2 1 3... 3... 0]", "[0 3 1 0 7200000 1]"},
 	} {
 		for name, open := range map[string]func(*testing.T, string, string) policyDoor{"proxy": proxyPolicyDoor, "Go": goPolicyDoor} {
+			want := want
+			if name == "Go" && policy == "deny" { // like a gateway's clients, Go callers retry in a second
+				want = []string{"[1 2 0 1000 1000 0]", "[1 2 0 1000 1000 0]", "[1 9 0 1000 1000 0]"}
+			}
 			for cause, server := range map[string]*testredis.Server{"down": down, "full": full} {
 				charge := open(t, server.Addr, policy)
 				for i, step := range steps {

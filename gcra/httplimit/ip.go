@@ -9,7 +9,9 @@ import (
 
 // IPOptions says how [ByIP] finds the client. The zero value trusts no proxy.
 type IPOptions struct {
-	// TrustedProxies holds the peers whose Header is believed.
+	// TrustedProxies holds the peers whose Header is believed. A network of loopback
+	// leaves out 127.0.0.6, from which Istio's sidecar delivers other hosts' traffic:
+	// list that address alone to trust it.
 	TrustedProxies []netip.Prefix
 	// TrustUnix also believes a peer on a Unix socket.
 	TrustUnix bool

@@ -50,7 +50,8 @@ type Options struct {
 	ObserveOnly bool
 
 	// FailOpen serves a request when the store fails. The default is to answer
-	// 503. Either way, an invalid policy or cost is answered with 500.
+	// 503. Either way, an invalid policy or cost is answered with 500. A store that
+	// is overloaded has not failed, and gets 503.
 	FailOpen bool
 
 	// Timeout, if positive, is how long the store may take before it has failed.

@@ -19,9 +19,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
-	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
-	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/engine/lease"
 )
@@ -32,56 +30,31 @@ func New(store gcra.Store, interval time.Duration) gcra.Store {
 	if interval <= 0 {
 		return store
 	}
-	return &leased{store: store, decider: gocall.Find(store), table: lease.New(interval)}
+	return gocall.StoreOf(&leased{next: gocall.DeciderOf(store), table: lease.New(interval)}).(gcra.Store)
 }
 
 type leased struct {
-	store   gcra.Store
-	decider gocall.Decider
-	table   *lease.Table
+	next  gocall.Decider
+	table *lease.Table
 }
 
-// scope is that of the calls that have no identity.
-var scope = lease.Scope{User: engine.DefaultUser}
+var batches = sync.Pool{New: func() any { return new(lease.Batch) }}
 
-// DecideCall answers nothing locally. It drops the answers that a call makes wrong.
 func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
-	step := func(next engine.Store) engine.Store {
-		return l.table.Wrap(next, func(*engine.Call) bool { return false })
+	calls := []*engine.Call{c}
+	if !gocall.IsRequest(c) || !lease.Covers(c) {
+		l.next.DecideCall(ctx, c)
+		l.table.ForgetOutdated(engine.Identity{}, calls)
+		return
 	}
-	gocall.Through(ctx, step, l.decider.DecideCall, c)
+	batch := batches.Get().(*lease.Batch)
+	defer batches.Put(batch)
+	ask := func([]*engine.Call) { l.next.DecideCall(ctx, c) }
+	l.table.Decide(batch, lease.Scope{User: engine.DefaultUser}, calls, ask, ctx.Done())
 }
 
-func (l *leased) Traits() gocall.Traits { return l.decider.Traits() }
-
-type scratch struct {
-	batch lease.Batch
-	call  engine.Call
-	calls [1]*engine.Call
-}
-
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-func (l *leased) Take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
-	if err := req.Validate(); err != nil {
-		return gcra.Result{}, err
-	}
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
-	c := &s.call
-	gostore.Read(&req, c)
-	if !lease.Covers(c) {
-		if req.Cost < 0 {
-			defer l.table.Forget(scope, c)
-		}
-		return l.store.Take(ctx, req)
-	}
-	s.calls[0] = c
-	l.table.Decide(&s.batch, scope, s.calls[:], func([]*engine.Call) {
-		req.Extra = c.Extra
-		res, err := l.store.Take(ctx, req)
-		(*cell.Result)(&res).SetVerdict(&c.Charges[0].Verdict)
-		c.Err = err
-	}, ctx.Done())
-	return gostore.Answer(c)
+func (l *leased) Traits() gocall.Traits {
+	traits := l.next.Traits()
+	traits.Shards = nil // or a call would be split first, and its parts answered here
+	return traits
 }

@@ -22,7 +22,7 @@ const probePause = 100 * time.Millisecond
 // no probe that charges nothing could tell when it ends. Nor does it open while
 // other calls are answered.
 type breaker struct {
-	store   gcra.Store
+	store   gocall.Decider
 	timeout time.Duration
 	created time.Time
 	// foreign says that the store is not this module's, and may need its context to have a deadline.
@@ -35,28 +35,31 @@ type breaker struct {
 // A trip is one spell for which the breaker is open.
 type trip struct {
 	err error
-	// next is a skipped call's bucket, for the next probe. Probes follow the
+	// next is the next probe, made from a skipped call. Probes follow the
 	// traffic, so that one dead node's key does not keep all others out.
-	next atomic.Pointer[gcra.Bucket]
+	next atomic.Pointer[gcra.Request]
 }
 
-func newBreaker(store gcra.Store, timeout time.Duration) *breaker {
-	return &breaker{store: store, timeout: timeout, created: time.Now(), foreign: gocall.Find(store).Traits().Err != nil}
+func newBreaker(store gocall.Decider, timeout time.Duration) *breaker {
+	return &breaker{store: store, timeout: timeout, created: time.Now(), foreign: store.Traits().Foreign}
 }
 
-// run makes a call to the store, unless the breaker is open. probe has the call's key.
+// run makes a call to the store, unless the breaker is open.
 // It wraps ErrUnavailable in the errors of an outage, and in no others.
-func (b *breaker) run(ctx context.Context, probe gcra.Bucket, call func(context.Context) error) error {
+func (b *breaker) run(ctx context.Context, c *engine.Call) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if t := b.open.Load(); t != nil {
 		if t.next.Load() == nil {
-			t.next.Store(new(probe))
+			t.next.Store(probeFor(c))
 		}
 		return t.err
 	}
-	verdict, err := b.ask(ctx, call)
+	verdict, err := b.ask(ctx, func(ctx context.Context) error {
+		b.store.DecideCall(ctx, c)
+		return c.Err
+	})
 	if verdict == answered || verdict == abandoned {
 		return err
 	}
@@ -64,7 +67,7 @@ func (b *breaker) run(ctx context.Context, probe gcra.Bucket, call func(context.
 	quiet := time.Since(b.created) - time.Duration(b.heard.Load())
 	_, partial := errors.AsType[*engine.PartialError](err) // which is about this call alone
 	if verdict == silent && !partial && quiet >= b.timeout && b.open.CompareAndSwap(nil, &trip{err: err}) {
-		probeLater(weak.Make(b), probe)
+		probeLater(weak.Make(b), probeFor(c))
 	}
 	return err
 }
@@ -120,22 +123,32 @@ func (b *breaker) countDown(ctx context.Context) {
 	}
 }
 
+// probeFor returns a look at the call's key. Any limit serves, since the error for a key that
+// holds something else is an answer too. But a foreign store may keep the limit that it is given.
+func probeFor(c *engine.Call) *gcra.Request {
+	probe := &gcra.Request{Key: c.Key(), Limit: gcra.Per(1, time.Second)}
+	if l := &c.Charges[0].Limit; gocall.IsRequest(c) {
+		probe.Limit = gcra.Per(1, time.Duration(l.Interval)).WithBurst(l.Capacity)
+	}
+	return probe
+}
+
 // probeLater runs on a timer for as long as the breaker is open and reachable.
-func probeLater(ref weak.Pointer[breaker], bucket gcra.Bucket) {
+func probeLater(ref weak.Pointer[breaker], probe *gcra.Request) {
 	time.AfterFunc(probePause, func() {
 		b := ref.Value()
 		if b == nil {
 			return
 		}
 		if next := b.open.Load().next.Swap(nil); next != nil {
-			bucket = *next
+			probe = next
 		}
 		v, _ := b.ask(context.Background(), func(ctx context.Context) error {
-			_, err := b.store.Take(ctx, gcra.Request{Key: bucket.Key, Limit: bucket.Limit})
+			_, err := gocall.StoreOf(b.store).(gcra.Store).Take(ctx, *probe)
 			return err
 		})
 		if v == silent {
-			probeLater(ref, bucket)
+			probeLater(ref, probe)
 			return
 		}
 		b.open.Store(nil)

@@ -16,9 +16,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
-	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
-	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	enginepolicy "github.com/cellproxy/cellproxy/internal/engine/policy"
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
@@ -33,7 +31,7 @@ const (
 	Error Policy = iota
 	// Allow allows the call, and describes a bucket that was full.
 	Allow
-	// Deny denies the call, and describes an empty bucket.
+	// Deny denies the call, and describes an empty bucket that is free again within a second.
 	Deny
 	// Local applies the same limit from this process's memory, where every key
 	// starts full. What it admits is not charged to the store afterwards.
@@ -62,133 +60,72 @@ var ErrUnavailable = fmt.Errorf("outage: %w", engine.ErrOutage)
 // If policy is unknown or timeout is not positive, every call returns an error
 // that wraps gcra.ErrInvalid.
 func New(store gcra.Store, policy Policy, timeout time.Duration, report func(error)) gcra.Store {
+	next := gocall.DeciderOf(store)
 	g := &guarded{
-		store: store, breaker: newBreaker(store, timeout), decider: gocall.Find(store),
+		traits: next.Traits(), breaker: newBreaker(next, timeout),
 		policy: enginepolicy.New(enginepolicy.Mode(policy), keyspace.DefaultMaxKeys), report: report,
 	}
-	g.shards, _ = store.(gocall.Shards)
 	switch {
 	case policy < Error || policy > Local:
 		g.invalid = fmt.Errorf("%w: unknown outage policy %d: use Error, Allow, Deny or Local", gcra.ErrInvalid, policy)
 	case timeout <= 0:
 		g.invalid = fmt.Errorf("%w: the outage timeout is %v: it must be positive", gcra.ErrInvalid, timeout)
 	}
-	return g
+	return gocall.StoreOf(g).(gcra.Store)
 }
 
 type guarded struct {
-	store   gcra.Store
-	breaker *breaker
-	// shards is nil for one server. Otherwise each has a breaker in byServer, by its address.
-	shards   gocall.Shards
+	traits gocall.Traits // of the store inside
+	// breaker is for a store of one server. With shards, each has its own in byServer, by its address.
+	breaker  *breaker
 	byServer sync.Map
-	decider  gocall.Decider
 	policy   *enginepolicy.Policy
 	report   func(error)
 	invalid  error
 }
 
-func (g *guarded) Take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
-	if g.invalid != nil {
-		return gcra.Result{}, g.invalid
-	}
-	if err := req.Validate(); err != nil {
-		return gcra.Result{}, err
-	}
-	reset := req.Cost == cell.ResetCost
-	if reset && g.policy.Mode == enginepolicy.Local {
-		// Otherwise the debt of one outage would return in the next.
-		if _, err := g.answer(&req, ErrUnavailable); err != nil {
-			return gcra.Result{}, err
-		}
-	}
-	if len(req.And) > 0 && g.shards != nil && !reset {
-		// Only a call can show which of its buckets have failed.
-		var c engine.Call
-		gostore.Read(&req, &c)
-		g.decide(ctx, &c)
-		return gostore.Answer(&c)
-	}
-	var res gcra.Result
-	err := g.breakerFor(req.Key).run(ctx, gcra.Bucket{Key: req.Key, Limit: req.Limit}, func(ctx context.Context) (err error) {
-		res, err = g.store.Take(ctx, req)
-		return err
-	})
-	if !errors.Is(err, ErrUnavailable) {
-		return res, err
-	}
-	g.reportOutage(err)
-	if reset {
-		return gcra.Result{}, err
-	}
-	return g.answer(&req, err)
-}
-
-// probeLimit serves to probe with the key of any algorithm, since the error for a
-// key that holds something else is an answer too.
-var probeLimit = gcra.Per(1, time.Second)
-
 func (g *guarded) DecideCall(ctx context.Context, c *engine.Call) {
-	if c.Err = g.Traits().Err; c.Err != nil {
+	c.Err = g.invalid
+	if c.Err == nil && !gocall.IsRequest(c) {
+		c.Err = g.traits.Err // which an open breaker would hide
+	}
+	if c.Err != nil {
 		return
 	}
 	c.RetriesSoon = true
-	g.decide(ctx, c)
-}
-
-func (g *guarded) decide(ctx context.Context, c *engine.Call) {
-	store := engine.StoreFunc(func(r *engine.Request) {
-		for _, c := range r.Calls {
-			g.askStore(ctx, c)
+	g.askStore(ctx, c)
+	g.policy.Review(&engine.Request{}, c, true, func(parts []*engine.Call) {
+		for _, part := range parts {
+			g.askStore(ctx, part)
 		}
 	})
-	g.policy.Wrap(store, func(engine.Credentials) bool { return true }).Decide(&engine.Request{Calls: []*engine.Call{c}})
 }
 
 func (g *guarded) askStore(ctx context.Context, c *engine.Call) {
-	if g.shards == nil || g.shards.Together(c) {
+	if shards := g.traits.Shards; shards == nil || shards.Together(c) {
 		g.askServer(ctx, c)
 	} else {
 		gocall.Split(ctx, g.askServer, c)
 	}
-	g.reportOutage(c.Err)
+	if g.report != nil && errors.Is(c.Err, ErrUnavailable) {
+		g.report(c.Err)
+	}
 }
 
 // askServer is for a call whose keys are on one server.
 func (g *guarded) askServer(ctx context.Context, c *engine.Call) {
-	c.Err = g.breakerFor(c.Key()).run(ctx, gcra.Bucket{Key: c.Key(), Limit: probeLimit}, func(ctx context.Context) error {
-		g.decider.DecideCall(ctx, c)
-		return c.Err
-	})
-}
-
-func (g *guarded) breakerFor(key string) *breaker {
-	if g.shards == nil {
-		return g.breaker
+	b := g.breaker
+	if g.traits.Shards != nil {
+		server := g.traits.Shards.Server(c.Key())
+		found, ok := g.byServer.Load(server)
+		if !ok {
+			found, _ = g.byServer.LoadOrStore(server, newBreaker(b.store, b.timeout))
+		}
+		b = found.(*breaker)
 	}
-	server := g.shards.Server(key)
-	b, ok := g.byServer.Load(server)
-	if !ok {
-		b, _ = g.byServer.LoadOrStore(server, newBreaker(g.store, g.breaker.timeout))
-	}
-	return b.(*breaker)
+	c.Err = b.run(ctx, c)
 }
 
 func (g *guarded) Traits() gocall.Traits {
-	return gocall.Traits{Err: cmp.Or(g.invalid, g.decider.Traits().Err)}
-}
-
-func (g *guarded) reportOutage(err error) {
-	if g.report != nil && errors.Is(err, ErrUnavailable) {
-		g.report(err)
-	}
-}
-
-// answer applies the policy, which may leave the outage as the error.
-func (g *guarded) answer(req *gcra.Request, outage error) (gcra.Result, error) {
-	var c engine.Call
-	gostore.Read(req, &c)
-	c.Err = outage
-	g.policy.Answer(&engine.Request{}, &c)
-	return gostore.Answer(&c)
+	return gocall.Traits{Err: cmp.Or(g.invalid, g.traits.Err), Foreign: g.traits.Foreign}
 }

@@ -74,12 +74,12 @@ func TestConforms(t *testing.T) {
 }
 
 func TestPoliciesDescribeTheBucketThatBinds(t *testing.T) {
-	buckets := []gcra.Bucket{{Key: "a", Limit: gcra.Per(60, time.Minute)}, {Key: "b", Limit: storetest.Hourly(5)}}
+	buckets := []gcra.Bucket{{Key: "a", Limit: gcra.Per(60, time.Second)}, {Key: "b", Limit: storetest.Hourly(5)}}
 	fresh := gcra.Result{Allowed: true, Limit: 5, Remaining: 3, ResetAfter: 2 * time.Hour, Index: 1}
 	for policy, want := range map[outage.Policy]gcra.Result{
 		outage.Error: {},
 		outage.Allow: fresh,
-		outage.Deny:  {Limit: 5, RetryAfter: 2 * time.Hour, ResetAfter: 5 * time.Hour, Index: 1},
+		outage.Deny:  {Limit: 5, RetryAfter: time.Second, ResetAfter: time.Second, Index: 1},
 		outage.Local: fresh,
 	} {
 		var reported error

@@ -28,7 +28,7 @@ type Limiter struct {
 // for ttl, rounded up to a millisecond. If most is negative, or ttl is not
 // positive, the methods return an error that wraps gcra.ErrInvalid.
 func New(store gcra.Store, most int64, ttl time.Duration) *Limiter {
-	l := &Limiter{store: gocall.Find(store)}
+	l := &Limiter{store: gocall.DeciderOf(store)}
 	switch {
 	case most < 0 || most > algorithm.MaxInteger:
 		l.invalid = fmt.Errorf("%w: %d permits: the number must be from 0 to 2^53-1", gcra.ErrInvalid, most)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
-	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/redis/batch"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
@@ -28,24 +27,10 @@ import (
 // that takes them together, in one cluster slot, or on one shard of a ring. Otherwise all are looked at and then each is
 // charged: a race can then charge a denied request, but never admits too many.
 func New(client redis.UniversalClient) gcra.Store {
-	s := &store{router: newRouter(client)}
-	if s.only == nil {
-		return sharded{s}
-	}
-	return s
+	return gocall.StoreOf(&store{newRouter(client)}).(gcra.Store)
 }
 
 type store struct{ *router }
-
-// sharded is the store on a cluster or a ring. It implements gocall.Shards.
-type sharded struct{ *store }
-
-func (s sharded) Server(key string) string {
-	if server, _ := s.serverOf(key); server != nil {
-		return server.Options().Addr
-	}
-	return ""
-}
 
 // A single is a job of one call, with all that it needs in one allocation.
 type single struct {
@@ -61,19 +46,6 @@ var singles = sync.Pool{New: func() any {
 	return s
 }}
 
-var calls = sync.Pool{New: func() any { return new(engine.Call) }}
-
-func (s *store) Take(ctx context.Context, req gcra.Request) (gcra.Result, error) {
-	if err := req.Validate(); err != nil {
-		return gcra.Result{}, err
-	}
-	c := calls.Get().(*engine.Call)
-	defer calls.Put(c)
-	gostore.Read(&req, c)
-	s.DecideCall(ctx, c)
-	return gostore.Answer(c)
-}
-
 func (s *store) DecideCall(ctx context.Context, c *engine.Call) {
 	s.decide(ctx, c)
 	if c.Err != nil {
@@ -81,7 +53,12 @@ func (s *store) DecideCall(ctx context.Context, c *engine.Call) {
 	}
 }
 
-func (*store) Traits() gocall.Traits { return gocall.Traits{Unguarded: true} }
+func (s *store) Traits() gocall.Traits {
+	if s.only == nil {
+		return gocall.Traits{Unguarded: true, Shards: s.router}
+	}
+	return gocall.Traits{Unguarded: true}
+}
 
 // decide sends a call again only after a refusal which proves that it did not run.
 func (s *store) decide(ctx context.Context, c *engine.Call) {

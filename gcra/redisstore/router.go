@@ -82,6 +82,14 @@ func (r *router) serverOf(key string) (*redis.Client, error) {
 	return nil, nil
 }
 
+// Server implements gocall.Shards.
+func (r *router) Server(key string) string {
+	if server, _ := r.serverOf(key); server != nil {
+		return server.Options().Addr
+	}
+	return ""
+}
+
 func (r *router) queue(key string) (*batch.Queue, error) {
 	if r.only != nil {
 		return r.only, nil

@@ -15,7 +15,6 @@ import (
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/gcra/outage"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
-	"github.com/cellproxy/cellproxy/internal/door/gostore"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
@@ -51,7 +50,7 @@ type Options struct {
 // timeout of one second, and its outages are logged.
 func (o Options) Open(store gcra.Store, path string) (*Limiter, error) {
 	log := cmp.Or(o.Log, slog.Default())
-	l := &Limiter{store: gocall.Find(store)}
+	l := &Limiter{store: gocall.DeciderOf(store)}
 	traits := l.store.Traits()
 	if traits.Err != nil {
 		return nil, traits.Err
@@ -59,7 +58,7 @@ func (o Options) Open(store gcra.Store, path string) (*Limiter, error) {
 	if traits.Unguarded {
 		report := logOutages(log)
 		l.guard = func(timeout time.Duration) gocall.Decider {
-			return gocall.Find(outage.New(store, outage.Error, timeout, report))
+			return gocall.DeciderOf(outage.New(store, outage.Error, timeout, report))
 		}
 		l.store = l.guard(defaultTimeout)
 	}
@@ -71,7 +70,7 @@ func (o Options) Open(store gcra.Store, path string) (*Limiter, error) {
 }
 
 func logOutages(log *slog.Logger) func(error) {
-	var pace gostore.LogPace
+	var pace gocall.LogPace
 	return func(err error) {
 		if pace.Due() {
 			log.Warn("rules: the store did not decide a call", "error", err)

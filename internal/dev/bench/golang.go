@@ -33,6 +33,7 @@ var goTricks = []goPair{
 	{"Raw system calls: CPU for a round trip", "internal/socket", "Exchange/raw", "Exchange/plain"},
 	{"Prefetching: a pipeline's keys, of a million", "internal/store/memory/keyspace", "Pipeline/prefetched", "Pipeline/plain"},
 	{"The minifier: 100 calls in place", "internal/store/redis/script", "Eval/minified", "Eval/source"},
+	{"The Go limiter's shortcut to a memory store", "gcra", "Shortcut/with", "Shortcut/without"},
 	{"The gateways' ballast: a call to /json", "internal/door/gateway", "Ballast/with", "Ballast/without"},
 }
 

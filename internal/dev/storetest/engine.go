@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"math"
@@ -36,6 +37,7 @@ func RunEngine(t *testing.T, store gcra.Store) {
 	}
 	for name, limitOf := range Algorithms {
 		run(name+"/costs and refunds", func(s suite) { s.budget(limitOf(10)) })
+		run(name+"/refunds to an overdrawn key", func(s suite) { s.overdrawn(limitOf(10)) })
 		run(name+"/ChargeAll", func(s suite) { s.chargeAll(limitOf(10)) })
 		run(name+"/concurrency", func(s suite) { s.admitsExactly(limitOf(50)) })
 		run(name+"/no capacity", func(s suite) { s.noCapacity(limitOf(0)) })
@@ -85,6 +87,31 @@ func (s suite) budget(limit gcra.Limit) {
 	s.leaves(false, 0)(l.Force(ctx, "k", 25))
 	s.succeeds(l.Reset(ctx, "k"))
 	s.leaves(true, 9)(l.Allow(ctx, "k"))
+}
+
+// overdrawn gives 15 of 30 units back in each way, and sees by 6 more whether that was done.
+func (s suite) overdrawn(limit gcra.Limit) {
+	l := s.limiter(limit)
+	ctx, cancel := context.WithTimeout(s.Context(), slack)
+	defer cancel()
+	ways := map[string]func(key string){
+		"AllowN": func(key string) { s.leaves(true, 0)(l.AllowN(ctx, key, -15)) },
+		"AllowAll": func(key string) {
+			s.leaves(true, 0)(gcra.AllowAll(ctx, s.store, -15, l.Bucket("other"), l.Bucket(key)))
+		},
+		"WaitN": func(key string) { s.succeeds(l.WaitN(ctx, key, -15)) },
+	}
+	if limit.Interval() > 0 {
+		ways["Take"] = func(key string) {
+			s.leaves(true, 0)(s.store.Take(ctx, gcra.Request{Key: l.Bucket(key).Key, Limit: limit, Cost: -15, Extra: 1}))
+		}
+	}
+	for key, refund := range ways {
+		s.leaves(false, 0)(l.Force(ctx, key, 30))
+		refund(key)
+		s.succeeds(l.Refund(ctx, key, 6, time.Now()))
+		s.leaves(true, 1)(l.AllowN(ctx, key, 0))
+	}
 }
 
 // chargeAll uses keys with no hash tag, which a cluster or a ring keeps apart.

@@ -1,7 +1,12 @@
-// Package gocall takes an engine call to the store that a Go program has made.
+// Package gocall is the door for Go programs. The packages under gcra each turn
+// what they are asked into an engine call, and give that to a Decider.
 //
-// gcra.Store's one method can express only plain GCRA, and cannot grow. So this
-// module's stores have a second, which takes any call.
+//	gcra.Limiter ─┐                                        ┌─► memory
+//	permit ───────┼─► gcra.Observe, outage and lease, as ──┼─► redisstore
+//	rules ────────┘   the program has wrapped its store    └─► a foreign store's Take
+//
+// Programs hold a gcra.Store, whose one method can express only plain GCRA and cannot
+// grow. Each of this module's stores is a Decider inside a gcra.Store.
 package gocall
 
 import (
@@ -19,7 +24,7 @@ const MaxLimits = 16
 // ErrInvalid is gcra.ErrInvalid.
 var ErrInvalid = errors.New("gcra: invalid request")
 
-// A Decider is one of this module's stores.
+// A Decider is a store, or a step in front of one.
 type Decider interface {
 	// DecideCall gives a call that has charges its verdicts or its Err. It returns
 	// as soon as ctx is done, and does not touch the call afterwards.
@@ -28,39 +33,38 @@ type Decider interface {
 	Traits() Traits
 }
 
+// Package gcra sets these, so that the packages under it can share two functions that
+// it does not export. Each any is a gcra.Store, which this package cannot import.
+var (
+	// DeciderOf returns the Decider that a store's calls go to.
+	DeciderOf func(store any) Decider
+	// StoreOf returns a Decider as a store, which has Take.
+	StoreOf func(Decider) any
+)
+
 // Traits are what a door may need to know of a store before it calls.
 type Traits struct {
-	// Err is set if the store wraps one that is no Decider.
+	// Err is set if the store cannot serve every call, and says why.
 	Err error
+	// Foreign says that calls can reach code from another module.
+	Foreign bool
 	// Unguarded says that the store can have outages, and no policy answers them.
 	Unguarded bool
+	// Shards is nil if the keys are on one server.
+	Shards Shards
 }
 
-// Find returns a gcra.Store as a Decider, or else the first one that its Unwrap
-// methods lead to. If there is none, the result refuses every call.
-func Find[Store any](store Store) Decider {
-	switch s := any(store).(type) {
-	case Decider:
-		return s
-	case interface{ Unwrap() Store }:
-		return Find(s.Unwrap())
-	}
-	return foreign{store}
+// A RequestOrigin is the Origin.Rule of each charge in a call that a gcra.Request can
+// express. Only such a call can go to a foreign store.
+type RequestOrigin interface {
+	engine.Rule
+	IsRequest()
 }
 
-// foreign stands for a store from another module.
-type foreign struct{ store any }
-
-func (f foreign) DecideCall(_ context.Context, c *engine.Call) { c.Err = f.Traits().Err }
-
-func (f foreign) Traits() Traits {
-	return Traits{Err: fmt.Errorf("%w: a store of type %T serves only plain calls on limits from gcra.Per: "+
-		"use gcra.NewMemory or redisstore.New, or if it wraps one of those, give it the method Unwrap() gcra.Store", ErrInvalid, f.store)}
-}
-
-// Through decides a call by a step of the engine, with next behind that.
-func Through(ctx context.Context, step func(next engine.Store) engine.Store, next func(context.Context, *engine.Call), c *engine.Call) {
-	step(engine.StoreFunc(func(*engine.Request) { next(ctx, c) })).Decide(&engine.Request{Calls: []*engine.Call{c}})
+// IsRequest reports whether the call has a RequestOrigin.
+func IsRequest(c *engine.Call) bool {
+	_, ok := c.Charges[0].Origin.Rule.(RequestOrigin)
+	return ok
 }
 
 // Cost checks a cost, which is negative for a refund. A refund stops at an unused

@@ -7,7 +7,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
-// Shards is a Decider whose keys are on several servers, which can fail one by one.
+// Shards describes a store whose keys are on several servers, which can fail one by one.
 type Shards interface {
 	// Server is the address of the key's server, or empty while that is not known. It does not wait.
 	Server(key string) string

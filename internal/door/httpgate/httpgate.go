@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
-	"github.com/cellproxy/cellproxy/internal/door/gostore"
+	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/door/httpreply"
 )
 
@@ -25,7 +25,7 @@ type Gate[Decision any] struct {
 	ObserveOnly, FailOpen bool
 	Timeout               time.Duration
 
-	logs gostore.LogPace
+	logs gocall.LogPace
 }
 
 // Middleware serves the requests for which admit returns true. It has answered the others.

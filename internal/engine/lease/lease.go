@@ -73,13 +73,6 @@ func Covers(c *engine.Call) bool {
 	return charge.Cost > 0 && charge.Cost <= charge.Limit.Capacity && len(charge.Key) <= MaxKeyLength
 }
 
-// Forget drops what is known of c's keys, as after a refund.
-func (t *Table) Forget(scope Scope, c *engine.Call) {
-	for i := range c.Charges {
-		t.Drop(scope.DB, c.Charges[i].Key)
-	}
-}
-
 // Empty implements engine.LocalAnswers. A Table can gain an answer while a deletion
 // is on its way, so it never says that it is.
 func (*Table) Empty() bool { return false }

@@ -20,7 +20,7 @@ func (t *Table) Wrap(next engine.Store, leasable func(*engine.Call) bool) engine
 	return engine.StoreFunc(func(r *engine.Request) {
 		if r.Via != nil {
 			next.Decide(r)
-			t.forgetOutdated(r.Identity, r.Calls)
+			t.ForgetOutdated(r.Identity, r.Calls)
 			return
 		}
 		s := scratches.Get().(*scratch)
@@ -40,7 +40,7 @@ func (t *Table) Wrap(next engine.Store, leasable func(*engine.Call) bool) engine
 				t.Decide(&s.batch, scopeOf(r.Identity), calls[:n], store, nil)
 			} else {
 				store(calls[:n])
-				t.forgetOutdated(r.Identity, calls[:n])
+				t.ForgetOutdated(r.Identity, calls[:n])
 			}
 			calls = calls[n:]
 		}
@@ -49,9 +49,9 @@ func (t *Table) Wrap(next engine.Store, leasable func(*engine.Call) bool) engine
 
 func scopeOf(id engine.Identity) Scope { return Scope{User: id.Name(), DB: id.DB} }
 
-// forgetOutdated drops the local answers that these calls have made wrong: a denial
+// ForgetOutdated drops the local answers that these calls have made wrong: a denial
 // after a refund or a reset, and tokens in hand after an overdraft.
-func (t *Table) forgetOutdated(id engine.Identity, calls []*engine.Call) {
+func (t *Table) ForgetOutdated(id engine.Identity, calls []*engine.Call) {
 	for _, c := range calls {
 		for i := range c.Charges {
 			charge := &c.Charges[i]

@@ -71,9 +71,17 @@ func assume(c *engine.Call, i int, mode Mode) {
 	// A limit with no capacity needs no store, so it denies in every mode.
 	allowed := (mode != Deny || charge.Shadow) && !charge.Limit.Blocks(charge.Cost)
 	charge.Verdict = charge.Limit.Assume(c.Request(i, time.Now().UnixNano()), allowed)
-	if wait := &charge.Verdict.Wait; c.RetriesSoon && *wait != algorithm.Never && wait.Millis >= soon.Millis {
-		*wait = soon
+	if v := &charge.Verdict; c.RetriesSoon && v.Denied && v.Wait != algorithm.Never {
+		// Some clients wait for the reset, and not for the retry time.
+		v.Wait, v.Reset = atMostSoon(v.Wait), atMostSoon(v.Reset)
 	}
+}
+
+func atMostSoon(s algorithm.Span) algorithm.Span {
+	if s.Millis >= soon.Millis {
+		return soon
+	}
+	return s
 }
 
 // decideLocally gives verdicts to the charges at some positions. refused says that

@@ -60,28 +60,33 @@ func (p *Policy) Wrap(next engine.Store, trusted func(engine.Credentials) bool) 
 			return
 		}
 		mayAnswer := failed && !r.Exact && trusted(r.Identity.Credentials)
+		decide := func(parts []*engine.Call) { next.Decide(&engine.Request{Identity: r.Identity, Calls: parts}) }
 		for _, c := range r.Calls {
-			switch {
-			case c.Admin != nil: // it keeps any error, since an answer would pass for the store's
-				if c.Err == nil || mayAnswer {
-					p.forgetFreed(r.Identity, c)
-				}
-			case c.Err == nil:
-				p.giveBack(r.Identity, c)
-			case mayAnswer:
-				p.rescue(next, r, c)
-			}
-			if partial, ok := c.Err.(*engine.PartialError); ok { //nolint:errorlint // doors know an error by its type
-				c.Err = partial.Err
-			}
+			p.Review(r, c, mayAnswer, decide)
 		}
 	})
 }
 
-// rescue decides what it can of a call that next has failed. The limits that did
+// Review follows up on one of r's calls, which a store has decided or failed. decide asks that store.
+func (p *Policy) Review(r *engine.Request, c *engine.Call, mayAnswer bool, decide func(parts []*engine.Call)) {
+	switch {
+	case c.Admin != nil: // it keeps any error, since an answer would pass for the store's
+		if c.Err == nil || mayAnswer {
+			p.forgetFreed(r.Identity, c)
+		}
+	case c.Err == nil:
+		p.giveBack(r.Identity, c)
+	case mayAnswer:
+		p.rescue(r, c, decide)
+	}
+	if partial, ok := c.Err.(*engine.PartialError); ok { //nolint:errorlint // doors know an error by its type
+		c.Err = partial.Err
+	}
+}
+
+// rescue decides what it can of a call that the store has failed. The limits that did
 // not fail keep their own verdicts, and are charged if the call may go ahead.
-func (p *Policy) rescue(next engine.Store, r *engine.Request, c *engine.Call) {
-	decide := func(parts []*engine.Call) { next.Decide(&engine.Request{Identity: r.Identity, Calls: parts}) }
+func (p *Policy) rescue(r *engine.Request, c *engine.Call, decide func(parts []*engine.Call)) {
 	_, isPartial := errors.AsType[*engine.PartialError](c.Err)
 	if !isPartial && r.FailsOpen && len(c.Charges) > 1 && IsBadKey(c.Err) {
 		engine.Split(c, decide) // to find out which key it is
@@ -124,7 +129,7 @@ func (p *Policy) giveBack(id engine.Identity, c *engine.Call) {
 	for i := range c.Charges {
 		charge := &c.Charges[i]
 		givesBack := charge.Frees() || charge.Limit.Algorithm == permit.Release
-		if !givesBack || c.Peek {
+		if !givesBack || c.Peek || p.Local.Empty() {
 			continue
 		}
 		again := engine.Call{Charges: []engine.Charge{*charge}, Options: c.Options, Holder: c.Holder}

@@ -1,4 +1,4 @@
-package gostore
+package gocall
 
 import (
 	"sync/atomic"
