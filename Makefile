@@ -9,12 +9,19 @@ CELLPROXY_SOAK ?= 3m
 GOTEST = scripts/gotest.sh -count=1 $(TESTFLAGS)
 # Every package whose tests start a server.
 REDIS_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
-	awk '/\/internal\/dev\/testredis/ || $$1 ~ /\/(integration|compat)(\/|$$)/ { print $$1 }')
+	awk '/\/internal\/dev\/testredis/ || $$1 ~ /\/compat$$/ { print $$1 }')
+# These leave out the tests that build the command or the last release.
+QUICK_PACKAGES = $(shell go list ./... | grep -v -e /integration/ -e /internal/dev/released)
 
-.PHONY: test lint linter test-matrix test-clients soak bench dist generate redis programs
+.PHONY: test test-quick lint linter test-matrix test-clients soak bench dist generate redis programs
 
 test: redis programs
 	$(GOTEST) -race ./...
+
+# Under -short, tests that need a server are skipped. The docs' tests run the go command, of which the cache knows nothing.
+test-quick:
+	go test -short $(TESTFLAGS) $(QUICK_PACKAGES)
+	go test -short -count=1 $(TESTFLAGS) ./integration/docs
 
 lint: $(LINT)
 	$(LINT) run ./...
@@ -31,7 +38,7 @@ test-clients: redis
 	$(GOTEST) -tags clients -run Clients ./integration/...
 
 soak: redis
-	CELLPROXY_TEST_REQUIRE=1 CELLPROXY_SOAK=$(CELLPROXY_SOAK) go test -count=1 -race -v -timeout 0 -run TestFaults $(TESTFLAGS) ./integration/
+	CELLPROXY_TEST_REQUIRE=1 CELLPROXY_SOAK=$(CELLPROXY_SOAK) go test -count=1 -race -v -timeout 0 -run TestFaults $(TESTFLAGS) ./integration/outage
 
 bench:
 	scripts/need.sh redis-server redis-tools haproxy
@@ -51,6 +58,7 @@ redis:
 # The other programs that tests run.
 programs:
 	@for program in lua5.4 tmux chromium; do command -v $$program >/dev/null || scripts/need.sh $$program || exit; done
+	@command -v redis-cli >/dev/null || scripts/need.sh redis-tools
 	@scripts/unpack.sh nginx caddy prometheus
 
 linter: $(LINT)
