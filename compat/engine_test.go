@@ -151,7 +151,7 @@ func readThrottle(args []string) *engine.Call {
 }
 
 func replyTo(c *engine.Call) string {
-	reply, _ := resp.Parse(string(command.AppendReply(nil, c, 2)))
+	reply, _ := resp.Parse(string(command.Find([]byte("cl.throttle")).AppendReply(nil, c, 2)))
 	words := []string{reply.Text}
 	for _, item := range reply.Items {
 		words = append(words, item.Text)

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/cellproxy/cellproxy/internal/command"
 	"github.com/cellproxy/cellproxy/internal/door/gateway"
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
@@ -32,7 +31,7 @@ func (s *Server) startGateways(maxClients int) {
 	c := &s.config
 	config := gateway.Config{
 		Engine: &s.engine, Rules: s.rules, Identity: func() engine.Identity { return engine.Identity{} },
-		FirstCommand: len(command.Described), Timeout: c.Timeout, Ready: func() bool { return s.decides() && !s.gatewaysRefused() },
+		Timeout: c.Timeout, Ready: func() bool { return s.decides() && !s.gatewaysRefused() },
 		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: s.trustedProxies, MaxClients: maxClients,
 		Service: gateway.Service{DynamicMetadata: c.DynamicMetadata},
 		Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,

@@ -18,6 +18,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/ports"
 	"github.com/cellproxy/cellproxy/internal/door/relay"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/chain"
 	"github.com/cellproxy/cellproxy/internal/engine/lease"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
@@ -37,7 +38,7 @@ type Server struct {
 	rules    *rules.Live  // nil without rules
 	listener net.Listener // nil only under StartEnvoy
 	clients  *client.Server
-	engine   struct{ engine.Store } // what every door calls
+	engine   chain.Chain // what every door calls
 	ports    *ports.Ports
 	upstream *upstream.Upstream // nil for the embedded store
 	saver    *snapshot.Saver    // nil without a snapshot
@@ -107,6 +108,7 @@ func (s *Server) prepare(files shares) (err error) {
 	}
 	budget := &outbox.Budget{Each: maxBufferedEach, All: c.MaxBuffered}
 	s.metrics = metrics.New(func() float64 { return float64(budget.Used()) })
+	s.engine.Meter = meter.New(s.metrics, append(command.Labels(), gateway.Doors...))
 	if c.Rules != "" {
 		if err := s.openRules(); err != nil {
 			return err
@@ -141,12 +143,11 @@ func (s *Server) openRules() (err error) {
 func (s *Server) wireEmbedded() error {
 	c := &s.config
 	store := memory.New(c.MaxKeys)
-	chain := engine.Base(store)
+	s.engine.Store = store
 	if c.hasGateways() {
 		// Memory has no outages, but it can refuse one of a gateway's keys.
-		chain = policy.New(policy.Error, 0).Wrap(chain, func(engine.Credentials) bool { return true })
+		s.engine.Policy, s.engine.Trusted = policy.New(policy.Error, 0), func(engine.Credentials) bool { return true }
 	}
-	s.engine.Store = s.metered(chain)
 	door := &embedded.Door{
 		Engine: &s.engine, Store: store, Rules: s.rules, Clients: s.clients,
 		Password: c.Password, MaxKeys: c.MaxKeys, Started: time.Now(),
@@ -170,17 +171,14 @@ func (s *Server) wireRelay(maxLanes int) (err error) {
 	if s.upstream, err = upstream.New(config); err != nil {
 		return err
 	}
-	store := engine.Base(engine.Separate(s.upstream))
-	fallback := policy.New(s.policy, c.MaxKeys)
-	local := []engine.LocalAnswers{fallback.Local}
+	s.engine.Store = engine.Separate(s.upstream)
 	if c.SyncInterval > 0 {
-		leases := lease.New(c.SyncInterval)
-		store, local = leases.Wrap(store, command.Leased), append(local, leases)
+		s.engine.Leases = lease.New(c.SyncInterval)
+		s.engine.Store = s.engine.Leases.Wrap(s.engine.Store)
 	}
-	store = fallback.Wrap(store, s.upstream.Record.Vouches)
-	s.engine.Store = s.metered(store)
+	s.engine.Policy, s.engine.Trusted = policy.New(s.policy, c.MaxKeys), s.upstream.Record.Vouches
 	door := &relay.Door{
-		Engine: &s.engine, Upstream: s.upstream, Rules: s.rules, Scripts: appscript.NewMap(), Ports: s.ports, Local: local,
+		Engine: &s.engine, Upstream: s.upstream, Rules: s.rules, Scripts: appscript.NewMap(), Ports: s.ports,
 		Timeout: c.Timeout, AnswersInOutage: s.answersInOutage, AnnounceHost: c.AnnounceHost,
 	}
 	s.clients.NewBackend = door.NewBackend
@@ -202,10 +200,6 @@ func (s *Server) decides() bool {
 // answersInOutage reports whether some calls are answered while Redis is away.
 func (s *Server) answersInOutage() bool {
 	return s.policy != policy.Error || s.rules.Set().AnswersInOutage()
-}
-
-func (s *Server) metered(store engine.Store) engine.Store {
-	return meter.Wrap(store, s.metrics, append(command.Labels(), gateway.Doors...))
 }
 
 // Addr is where the server listens for Redis's clients.

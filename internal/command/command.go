@@ -32,8 +32,6 @@ type Command struct {
 	errorPrefix string
 	// leased says that --sync-interval covers it.
 	leased bool
-
-	position int
 }
 
 var table = []*Command{
@@ -50,38 +48,33 @@ var table = []*Command{
 	{Command: module.Command{Name: "cl.release", Keyed: true}, parse: parseRelease, reply: replyRelease, errorPrefix: "ERR "},
 	{Command: module.Command{Name: "cl.explain", Inspects: true}, parse: parseExplain, report: reportExplain, errorPrefix: "ERR "},
 	{Command: module.Command{Name: "cl.reset"}, parse: parseReset, report: reportReset, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.top", Inspects: true}, parse: parseTop, report: reportTop, errorPrefix: "ERR "},
 }
 
-// Described is the table as COMMAND shows it, in the order of Call.Command.
+// Described is the table, and CL.TOP, as COMMAND shows them.
 var Described module.Commands
 
 var byName = map[string]*Command{}
 
 func init() {
-	for i, c := range table {
-		c.position, byName[c.Name] = i, c
+	for _, c := range table {
+		byName[c.Name] = c
 		Described = append(Described, c.Command)
 	}
+	Described = append(Described, topCommand.Command)
 }
 
 // Find returns the limiter command with a name in lower case, or nil.
 func Find(name []byte) *Command { return byName[string(name)] }
 
-// Labels names each value of Call.Command for the meter. A command that is not counted has "".
-func Labels() []string {
-	labels := make([]string, len(table))
-	for i, c := range table {
+// Labels are those of the calls that the meter counts.
+func Labels() (labels []string) {
+	for _, c := range table {
 		if c.report == nil {
-			labels[i] = c.Name
+			labels = append(labels, c.Name)
 		}
 	}
 	return labels
 }
-
-// Leased reports whether --sync-interval covers the call's command. Other doors'
-// calls have numbers past the table's end.
-func Leased(c *engine.Call) bool { return c.Command < len(table) && table[c.Command].leased }
 
 // ErrTooLarge refuses a request that is not held whole.
 var ErrTooLarge = fmt.Errorf("the request is over cellproxy's limit of %d MiB or %d arguments: send less", resp.MaxHeld>>20, resp.MaxArgs)
@@ -102,12 +95,11 @@ func (cmd *Command) Read(req *resp.Request, set *rules.Set, c *engine.Call) {
 		c.Reset()
 		c.Admin = admin
 	}
-	c.Command, c.Err = cmd.position, err
+	c.Label, c.Leasable, c.Err = cmd.Name, cmd.leased, err
 }
 
 // AppendReply appends the reply to a call that has been through the engine, in protocol 2 or 3.
-func AppendReply(dst []byte, c *engine.Call, protocol int) []byte {
-	cmd := table[c.Command]
+func (cmd *Command) AppendReply(dst []byte, c *engine.Call, protocol int) []byte {
 	if c.Err != nil {
 		return redcon.AppendError(dst, cmd.ErrorText(c.Err))
 	}

@@ -4,10 +4,15 @@ import (
 	"testing"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/resp"
 )
 
-func TestAnotherDoorsCallIsNotLeased(t *testing.T) {
-	if Leased(&engine.Call{Command: len(table)}) {
-		t.Error("a call from past the table's end is leased")
+func TestOnlyAThrottleIsLeasable(t *testing.T) {
+	for _, cmd := range table {
+		var c engine.Call
+		cmd.Read(&resp.Request{Args: []string{cmd.Name, "k", "1", "1", "1"}}, nil, &c)
+		if c.Leasable != (cmd.Name == "cl.throttle") {
+			t.Errorf("%s: Leasable is %v", cmd.Name, c.Leasable)
+		}
 	}
 }

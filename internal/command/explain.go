@@ -93,3 +93,14 @@ func parseReset(args []string, set *rules.Set, c *engine.Call) error {
 
 // reportReset gives the number of keys that existed.
 func reportReset(c *engine.Call) resp.Value { return resp.Int(rules.Erased(c)) }
+
+// ReportSize is roughly the bytes that an Admin's part of a call and of its reply take.
+func ReportSize(admin *engine.Admin) (size int) {
+	if admin == nil {
+		return 0
+	}
+	for _, u := range admin.Unlimited {
+		size += len(u.Reason)
+	}
+	return size
+}

@@ -146,7 +146,10 @@ func TestACallIsReadAndAnsweredWithFewAllocations(t *testing.T) {
 		"cl.check api ip=1 AND user=7":                                   2,
 	} {
 		next := read(line, p)
-		allocations := testing.AllocsPerRun(100, func() { command.AppendReply(reply, next(), 2) })
+		allocations := testing.AllocsPerRun(100, func() {
+			c := next()
+			command.Find([]byte(c.Label)).AppendReply(reply, c, 2)
+		})
 		if c := next(); allocations > most || c.Err != nil || len(c.Charges) == 0 {
 			t.Errorf("%s: %v allocations, for %+v", line, allocations, c)
 		}

@@ -1,13 +1,15 @@
 package command
 
 import (
+	"github.com/cellproxy/cellproxy/internal/command/module"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/engine/top"
 	"github.com/cellproxy/cellproxy/internal/resp"
-	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
-// This file is CL.TOP. The meter answers it.
+// TopName is CL.TOP's. It is no limiter command: it asks the meter what has been denied.
+const TopName = "cl.top"
 
 const (
 	defaultTop = 10
@@ -16,33 +18,53 @@ const (
 	errTopUsage argumentError = "ERR wrong number of arguments: CL.TOP [n] [FULL]"
 )
 
-func parseTop(args []string, _ *rules.Set, c *engine.Call) error {
-	question := &engine.Top{Most: defaultTop}
-	if last := len(args) - 1; last >= 0 && is(args[last], "FULL") {
-		question.Full, args = true, args[:last]
-	}
-	if len(args) > 1 {
-		return errTopUsage
-	}
-	if len(args) == 1 {
-		most, err := integer("n", args[0], 1, maxTop)
-		if err != nil {
-			return err
-		}
-		question.Most = int(most)
-	}
-	c.Admin.Top = question
-	return nil
+var topCommand = Command{Command: module.Command{Name: TopName, Inspects: true}, errorPrefix: "ERR "}
+
+// A Top is one CL.TOP.
+type Top struct {
+	// Err, if set, is its reply.
+	Err error
+
+	most int64 // keys, and rules
+	full bool
 }
 
-// reportTop gives pairs of a key and its denials, or under FULL a map that has them.
-func reportTop(c *engine.Call) resp.Value {
-	answer := c.Admin.Top
+// ReadTop parses a request.
+func ReadTop(req *resp.Request) *Top {
+	t, args := &Top{most: defaultTop}, req.Args[1:]
+	if last := len(args) - 1; last >= 0 && is(args[last], "FULL") {
+		t.full, args = true, args[:last]
+	}
+	switch {
+	case req.Left > 0:
+		t.Err = ErrTooLarge
+	case len(args) > 1:
+		t.Err = errTopUsage
+	case len(args) == 1:
+		t.most, t.Err = integer("n", args[0], 1, maxTop)
+	}
+	return t
+}
+
+// ReplySize is roughly the most bytes that the reply can take.
+func (t *Top) ReplySize() int {
+	if t.Err != nil {
+		return 0
+	}
+	return int(t.most) * 2 * top.MaxKeyBytes // a key and a rule
+}
+
+// Reply gives pairs of a key and its denials, or under FULL a map that has them.
+func (t *Top) Reply(m *meter.Meter, caller engine.Identity) resp.Value {
+	if t.Err != nil {
+		return resp.Error(topCommand.ErrorText(t.Err))
+	}
+	answer := m.Top(caller, int(t.most))
 	keys, denyingRules := resp.Array(), resp.Array()
 	for _, k := range answer.Keys {
 		keys.Items = append(keys.Items, resp.Array(resp.Bulk(k.Key), number(k.Denials)))
 	}
-	if !answer.Full {
+	if !t.full {
 		return keys
 	}
 	for _, r := range answer.Rules {
@@ -58,18 +80,4 @@ func reportTop(c *engine.Call) resp.Value {
 		resp.Bulk("rules"), denyingRules,
 		resp.Bulk("keys"), keys,
 	)
-}
-
-// ReportSize is roughly the most bytes that an Admin's part of a call and of its reply can take.
-func ReportSize(admin *engine.Admin) (size int) {
-	if admin == nil {
-		return 0
-	}
-	for _, u := range admin.Unlimited {
-		size += len(u.Reason)
-	}
-	if admin.Top != nil {
-		size += admin.Top.Most * 2 * top.MaxKeyBytes // a key and a rule
-	}
-	return size
 }

@@ -19,8 +19,10 @@ type Call struct {
 	Options
 	// Holder is whose permit the call is about, if any. Like a key, it may be a view.
 	Holder string
-	// Command tells the metrics what kind of call it is.
-	Command int
+	// Label names the kind of call in the metrics.
+	Label string
+	// Leasable says that a local answer will do, where those are turned on.
+	Leasable bool
 	// Unmatched is the domain of a request that met no rule, and is otherwise empty.
 	Unmatched string
 	// Separable says that no charge depends on another, and they need not be atomic.

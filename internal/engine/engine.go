@@ -1,9 +1,8 @@
 // Package engine is what every door calls: typed calls go in, and a verdict for
 // each limit comes out. It knows no wire format.
 //
-//	door ─► meter ─► outage policy ─► local answers ─► store
-//
-// Each step is a Store that wraps the next, and has a package below this one.
+// A call goes to a Store, and then through the outage policy and the meter. Each of
+// those steps has a package below this one, and package chain joins them.
 package engine
 
 import (
@@ -36,9 +35,6 @@ type Request struct {
 	// FailsOpen says that the caller may take an error for permission, as most gateways do.
 	// If some of a call's limits fail, the others are still charged, and can deny it.
 	FailsOpen bool
-	// Via, if set, takes the place of the shared store, and no call is answered
-	// locally. It is for calls that are tied to a client's own connection.
-	Via Store
 }
 
 // Fail gives every call the same error.
@@ -46,17 +42,6 @@ func (r *Request) Fail(source Source, err error) {
 	for _, c := range r.Calls {
 		c.Source, c.Err = source, err
 	}
-}
-
-// Base is the innermost step: the shared store, unless a request has a Via.
-func Base(shared Store) Store {
-	return StoreFunc(func(r *Request) {
-		if r.Via != nil {
-			r.Via.Decide(r)
-		} else {
-			shared.Decide(r)
-		}
-	})
 }
 
 // The kinds of error that steps tell apart, with errors.Is.
@@ -67,7 +52,7 @@ var (
 	// store was answering. No policy answers it, or a flood could turn limits off.
 	ErrOverloaded = errors.New("cellproxy is overloaded, and the call timed out in its queue: send fewer at once, or add capacity")
 	// ErrDeclined is for a call that has not run, and that its door should send
-	// again with a Via.
+	// on the client's own connection.
 	ErrDeclined = errors.New("the shared store declined the call")
 )
 

@@ -101,7 +101,7 @@ func partsOf(whole *Call) []*Call {
 	charges, parts := slices.Clone(whole.Charges), make([]*Call, len(whole.Charges))
 	for i := range parts {
 		charges[i].Shadow, charges[i].Quota = false, false // the whole call applies those
-		parts[i] = &Call{Charges: charges[i : i+1 : i+1], Options: whole.Options, Command: whole.Command}
+		parts[i] = &Call{Charges: charges[i : i+1 : i+1], Options: whole.Options, Leasable: whole.Leasable}
 	}
 	return parts
 }

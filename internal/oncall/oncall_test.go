@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/top"
 )
 
 func TestTextCannotSteerATerminal(t *testing.T) {
@@ -38,12 +38,12 @@ func TestSpansRoundUp(t *testing.T) {
 }
 
 func TestRatesGoByTheProxysClock(t *testing.T) {
-	before := &engine.Totals{Uptime: time.Second, Allowed: 10, Denied: 10}
-	got := ratesBetween(before, &engine.Totals{Uptime: 3 * time.Second, Allowed: 30, Denied: 16, Failed: 4, Fallback: 2})
+	before := &top.Totals{Uptime: time.Second, Allowed: 10, Denied: 10}
+	got := ratesBetween(before, &top.Totals{Uptime: 3 * time.Second, Allowed: 30, Denied: 16, Failed: 4, Fallback: 2})
 	if *got != (rates{10, 3, 2, 1}) {
 		t.Errorf("got %v", got)
 	}
-	for _, restarted := range []*engine.Totals{{Uptime: time.Millisecond, Allowed: 99, Denied: 99}, {Uptime: time.Minute}} {
+	for _, restarted := range []*top.Totals{{Uptime: time.Millisecond, Allowed: 99, Denied: 99}, {Uptime: time.Minute}} {
 		if got := ratesBetween(before, restarted); got != nil {
 			t.Errorf("across a restart, the rates are %v", got)
 		}
@@ -53,8 +53,8 @@ func TestRatesGoByTheProxysClock(t *testing.T) {
 func TestTheScreenFitsAndLeavesRoomForKeys(t *testing.T) {
 	v := &view{proxies: []proxyRow{{name: "a", rates: &rates{allowed: 5}}, {name: "b", err: errors.New("b: refused")}}}
 	for i := range 100 {
-		v.keys = append(v.keys, engine.DeniedKey{Key: fmt.Sprint("key", i)})
-		v.rules = append(v.rules, engine.DenyingRule{Rule: fmt.Sprint("rule", i)})
+		v.keys = append(v.keys, top.DeniedKey{Key: fmt.Sprint("key", i)})
+		v.rules = append(v.rules, top.DenyingRule{Rule: fmt.Sprint("rule", i)})
 	}
 	for height := 1; height < 60; height++ {
 		text := frame(v, 80, height)

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/engine/top"
 )
 
@@ -20,7 +19,7 @@ const asked = "1000"
 type Watcher struct {
 	proxies []*Proxy
 	// last has each proxy's totals when it last answered.
-	last []*engine.Totals
+	last []*top.Totals
 }
 
 // NewWatcher leaves out a proxy that is named twice, which would count double.
@@ -32,7 +31,7 @@ func NewWatcher(proxies []*Proxy) *Watcher {
 			w.proxies = append(w.proxies, p)
 		}
 	}
-	w.last = make([]*engine.Totals, len(w.proxies))
+	w.last = make([]*top.Totals, len(w.proxies))
 	return w
 }
 
@@ -41,8 +40,8 @@ type view struct {
 	at      time.Time
 	callers []string
 	proxies []proxyRow
-	rules   []engine.DenyingRule
-	keys    []engine.DeniedKey
+	rules   []top.DenyingRule
+	keys    []top.DeniedKey
 }
 
 type proxyRow struct {
@@ -62,7 +61,7 @@ func (r *rates) add(more *rates) {
 }
 
 // ratesBetween goes by the proxy's own clock. It returns nil across a restart.
-func ratesBetween(before, after *engine.Totals) *rates {
+func ratesBetween(before, after *top.Totals) *rates {
 	if before == nil || after.Uptime <= before.Uptime {
 		return nil
 	}
@@ -78,7 +77,7 @@ func ratesBetween(before, after *engine.Totals) *rates {
 }
 
 func (w *Watcher) poll(ctx context.Context) *view {
-	answers, errs := make([]*engine.Top, len(w.proxies)), make([]error, len(w.proxies))
+	answers, errs := make([]*top.Report, len(w.proxies)), make([]error, len(w.proxies))
 	var all sync.WaitGroup
 	for i, p := range w.proxies {
 		all.Go(func() { answers[i], errs[i] = p.top(ctx) })
@@ -118,9 +117,9 @@ func (v *view) answered() bool {
 }
 
 // merge sums the answers that are not nil.
-func merge(answers []*engine.Top) ([]engine.DeniedKey, []engine.DenyingRule) {
+func merge(answers []*top.Report) ([]top.DeniedKey, []top.DenyingRule) {
 	type ruleName struct{ domain, rule string }
-	keys, rules := map[string]engine.DeniedKey{}, map[ruleName]engine.DenyingRule{}
+	keys, rules := map[string]top.DeniedKey{}, map[ruleName]top.DenyingRule{}
 	for _, answer := range answers {
 		if answer == nil {
 			continue
@@ -139,7 +138,7 @@ func merge(answers []*engine.Top) ([]engine.DeniedKey, []engine.DenyingRule) {
 	return slices.SortedFunc(maps.Values(keys), top.CompareKeys), slices.SortedFunc(maps.Values(rules), top.CompareRules)
 }
 
-func (p *Proxy) top(ctx context.Context) (*engine.Top, error) {
+func (p *Proxy) top(ctx context.Context) (*top.Report, error) {
 	reply, err := p.ask(ctx, "CL.TOP", asked, "FULL")
 	if err != nil {
 		return nil, err
@@ -148,18 +147,18 @@ func (p *Proxy) top(ctx context.Context) (*engine.Top, error) {
 	if _, found := f["uptime_ms"]; !found {
 		return nil, p.errMalformed("CL.TOP")
 	}
-	answer := &engine.Top{Totals: engine.Totals{
+	answer := &top.Report{Totals: top.Totals{
 		Uptime:  time.Duration(f["uptime_ms"].number()) * time.Millisecond,
 		Allowed: f["allowed"].number(), Denied: f["denied"].number(), Failed: f["errors"].number(), Fallback: f["fallback"].number(),
 	}}
 	for _, item := range f["keys"].items() {
 		if k := item.items(); len(k) >= 2 {
-			answer.Keys = append(answer.Keys, engine.DeniedKey{Key: k[0].text(), Denials: k[1].number()})
+			answer.Keys = append(answer.Keys, top.DeniedKey{Key: k[0].text(), Denials: k[1].number()})
 		}
 	}
 	for _, item := range f["rules"].items() {
 		if r := item.items(); len(r) >= 4 {
-			answer.Rules = append(answer.Rules, engine.DenyingRule{Domain: r[0].text(), Rule: r[1].text(), Denials: r[2].number(), ShadowDenials: r[3].number()})
+			answer.Rules = append(answer.Rules, top.DenyingRule{Domain: r[0].text(), Rule: r[1].text(), Denials: r[2].number(), ShadowDenials: r[3].number()})
 		}
 	}
 	return answer, nil

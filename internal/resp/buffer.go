@@ -23,10 +23,10 @@ type buffer struct {
 	src    io.Reader
 	before func() error
 
-	data  []byte // data[start:] is unread
-	start int
-	small []byte
-	brim  bool // the last read filled data
+	data   []byte // data[start:] is unread
+	start  int
+	small  []byte
+	filled bool // the last read filled data
 }
 
 func (b *buffer) unread() []byte { return b.data[b.start:] }
@@ -43,7 +43,7 @@ func (b *buffer) fill() error {
 	for {
 		n, err := b.src.Read(b.data[len(b.data):cap(b.data)])
 		b.data = b.data[:len(b.data)+n]
-		b.brim = len(b.data) == cap(b.data)
+		b.filled = len(b.data) == cap(b.data)
 		if n > 0 {
 			return nil
 		}
@@ -56,7 +56,7 @@ func (b *buffer) fill() error {
 func (b *buffer) makeRoom() {
 	unread, old := b.unread(), b.data
 	switch {
-	case !b.brim && len(unread) < smallSize/2:
+	case !b.filled && len(unread) < smallSize/2:
 		if b.small == nil {
 			b.small = make([]byte, smallSize)
 		}

@@ -15,8 +15,8 @@ const (
 	maxLine = 64 << 10 // Redis's PROTO_INLINE_MAX_SIZE
 
 	// Redis takes no larger request from a client that has not signed in.
-	maxStrangerArgs = 10
-	maxStrangerBulk = 16 << 10
+	maxUnauthenticatedArgs = 10
+	maxUnauthenticatedBulk = 16 << 10
 )
 
 // A ProtocolError is Redis's own words for malformed input. The input is left
@@ -82,16 +82,16 @@ func (r *Requests) Next() (*Request, error) {
 	if !ok || count > math.MaxInt32 {
 		return nil, ProtocolError("invalid multibulk length")
 	}
-	if count > maxStrangerArgs {
-		if err := r.refuseStranger("unauthenticated multibulk length"); err != nil {
+	if count > maxUnauthenticatedArgs {
+		if err := r.refuseUnauthenticated("unauthenticated multibulk length"); err != nil {
 			return nil, err
 		}
 	}
 	r.spans = r.spans[:0]
 	for ; count > 0 && len(r.spans) < MaxArgs; count-- {
 		size, from, err := r.bulkHeader(at)
-		if err == nil && size > maxStrangerBulk {
-			err = r.refuseStranger("unauthenticated bulk length")
+		if err == nil && size > maxUnauthenticatedBulk {
+			err = r.refuseUnauthenticated("unauthenticated bulk length")
 		}
 		if err != nil {
 			return nil, err
@@ -117,7 +117,7 @@ func (r *Requests) Next() (*Request, error) {
 	return req, nil
 }
 
-func (r *Requests) refuseStranger(problem ProtocolError) error {
+func (r *Requests) refuseUnauthenticated(problem ProtocolError) error {
 	if r.SignedIn == nil {
 		return nil
 	}

@@ -148,7 +148,7 @@ var integersReply = regexp.MustCompile(`^(?:\*(\d+)\r\n)?((?::-?\d+\r\n)+)$`)
 
 // Reply words a settled call as Do does.
 func Reply(c *engine.Call) string {
-	reply := command.AppendReply(nil, c, 2)
+	reply := command.Find([]byte(c.Label)).AppendReply(nil, c, 2)
 	if reply[0] == '-' {
 		return strings.TrimSuffix(string(reply[1:]), "\r\n")
 	}

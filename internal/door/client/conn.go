@@ -31,7 +31,7 @@ type Backend interface {
 	Serve(name []byte, req *resp.Request) error
 	// Flush finishes all that Serve put off. The requests' bytes are about to go.
 	Flush() error
-	// SignedIn is asked before a request is read that is too large for a stranger.
+	// SignedIn is asked before a request is read that is too large for a client that has not.
 	SignedIn() (bool, error)
 	// Malformed takes over input that Redis would refuse.
 	Malformed(problem resp.ProtocolError) error

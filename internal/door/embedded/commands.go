@@ -8,6 +8,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/command"
 	"github.com/cellproxy/cellproxy/internal/door/session"
 	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
@@ -58,6 +59,15 @@ func init() {
 			b.reply(h.Run(&b.session, b, args))
 		}}
 	}
+}
+
+// find returns any command but a limiter's. CL.TOP is not in the table, since package command describes it.
+func find(name string) (cmd ownCommand, known bool) {
+	if name == command.TopName {
+		return ownCommand{arity: -1, run: (*backend).top}, true
+	}
+	cmd, known = commands[name]
+	return cmd, known
 }
 
 func (b *backend) withKey(key string, use func(entry *keyspace.Entry, v keyspace.Value, found bool)) {
@@ -150,6 +160,10 @@ func (b *backend) expire(args []string) {
 			b.replyInt(1)
 		})
 	}
+}
+
+func (b *backend) top(args []string) {
+	b.reply(command.ReadTop(&resp.Request{Args: args}).Reply(b.door.Engine.Meter, b.session.Identity))
 }
 
 func (b *backend) dbsize([]string) { b.replyInt(b.count(b.session.Identity.DB)) }

@@ -12,6 +12,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/client"
 	"github.com/cellproxy/cellproxy/internal/door/session"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/chain"
 	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/rules"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
@@ -23,8 +24,8 @@ const maxBulk = 512 << 20
 
 // A Door is what all clients of the embedded store share.
 type Door struct {
-	Engine   engine.Store
-	Store    *memory.Store // under Engine
+	Engine   *chain.Chain
+	Store    *memory.Store // the Engine's
 	Rules    *rules.Live   // nil without rules
 	Clients  *client.Server
 	Password string
@@ -40,8 +41,9 @@ type backend struct {
 	// store is the door's, or during EXEC the view that has it alone.
 	store *memory.Store
 
-	calls   engine.Calls // limiter calls in a row, not yet decided
-	request engine.Request
+	calls    engine.Calls       // limiter calls in a row, not yet decided
+	limiters []*command.Command // of each call
+	request  engine.Request
 
 	queued     [][]string
 	queuedSize int
@@ -77,11 +79,11 @@ func (b *backend) Begin() error {
 	if b.client.Exposed() {
 		return client.ErrProtected
 	}
-	b.session.Trust = session.Accepted
+	b.session.Auth = session.Authenticated
 	return nil
 }
 
-func (b *backend) SignedIn() (bool, error) { return b.session.Trust == session.Accepted, nil }
+func (b *backend) SignedIn() (bool, error) { return b.session.Auth == session.Authenticated, nil }
 
 func (b *backend) Serve(name []byte, req *resp.Request) error {
 	if len(b.client.Replies) >= client.FlushSize {
@@ -110,7 +112,7 @@ func (b *backend) Serve(name []byte, req *resp.Request) error {
 }
 
 func (b *backend) serveOther(name string, isLimiter bool, args []string) error {
-	cmd, known := commands[name]
+	cmd, known := find(name)
 	var misuse string
 	if name == "client" && len(args) > 1 {
 		misuse, _ = session.ClientMisuse(args)
@@ -121,7 +123,7 @@ func (b *backend) serveOther(name string, isLimiter bool, args []string) error {
 	case name == "quit":
 		b.reply(session.OK)
 		return client.ErrQuit
-	case name == "cluster" && b.session.Trust == session.Accepted:
+	case name == "cluster" && b.session.Auth == session.Authenticated:
 		b.reject("ERR This instance has cluster support disabled: for a cluster, name one with --upstream")
 	case !known && !isLimiter:
 		b.reject("ERR unknown command '" + session.Clip(args[0]) + "': the embedded store has only the commands that go with " +
@@ -130,7 +132,7 @@ func (b *backend) serveOther(name string, isLimiter bool, args []string) error {
 		b.refuse(name, session.WrongArity(name))
 	case len(misuse) > 0:
 		b.reject(misuse)
-	case b.session.Trust != session.Accepted && !cmd.open:
+	case b.session.Auth != session.Authenticated && !cmd.open:
 		b.refuse(name, session.NoAuth)
 	case b.session.InTransaction() && !cmd.steers:
 		b.queue(name, args)
@@ -148,6 +150,7 @@ func (b *backend) add(limiter *command.Command, req *resp.Request) {
 	if len(b.calls.List) == 0 {
 		b.request.Since = time.Now()
 	}
+	b.limiters = append(b.limiters, limiter)
 	limiter.Read(req, b.door.Rules.Set(), b.calls.Next())
 }
 
@@ -156,18 +159,19 @@ func (b *backend) decide() {
 	if len(b.calls.List) == 0 {
 		return
 	}
-	b.request.Identity, b.request.Calls, b.request.Via = b.session.Identity, b.calls.List, b.store
-	b.door.Engine.Decide(&b.request)
-	for _, c := range b.calls.List {
-		b.client.Replies = command.AppendReply(b.client.Replies, c, b.session.Protocol)
+	b.request.Identity, b.request.Calls = b.session.Identity, b.calls.List
+	b.door.Engine.DecideIn(b.store, &b.request)
+	for i, c := range b.calls.List {
+		b.client.Replies = b.limiters[i].AppendReply(b.client.Replies, c, b.session.Protocol)
 	}
 	b.calls.Clear()
+	b.limiters = b.limiters[:0]
 }
 
 func (b *backend) Flush() error {
 	b.decide()
 	err := b.client.WriteReplies()
-	if err == nil && b.session.Trust != session.Accepted {
+	if err == nil && b.session.Auth != session.Authenticated {
 		err = b.client.KeepUp()
 	}
 	return err

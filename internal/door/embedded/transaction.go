@@ -20,7 +20,7 @@ const maxTransaction = 16 << 20
 func (b *backend) reject(text string) {
 	b.client.ReplyError(text)
 	if b.session.Transaction == session.Queueing {
-		b.session.Transaction, b.queued = session.Doomed, nil
+		b.session.Transaction, b.queued = session.Aborted, nil
 	}
 }
 
@@ -75,7 +75,7 @@ func (b *backend) exec([]string) {
 	switch was {
 	case session.NoTransaction:
 		b.client.ReplyError("ERR EXEC without MULTI")
-	case session.Doomed:
+	case session.Aborted:
 		b.client.ReplyError("EXECABORT Transaction discarded because of previous errors.")
 	default:
 		b.client.Replies = redcon.AppendArray(b.client.Replies, len(queued))
@@ -92,8 +92,8 @@ func (b *backend) runAll(queued [][]string) {
 		if limiter := command.Find([]byte(args[0])); limiter != nil {
 			b.add(limiter, &resp.Request{Args: args})
 			b.decide()
-		} else {
-			commands[args[0]].run(b, args)
+		} else if cmd, known := find(args[0]); known {
+			cmd.run(b, args)
 		}
 		if len(b.client.Replies) >= client.FlushSize {
 			_ = b.client.WriteReplies() // never blocks; a failure ends the connection, and not the transaction

@@ -34,17 +34,17 @@ const (
 // patience is how long a client has for a handshake, and for each request.
 const patience = 5 * time.Second
 
-// A door is a position in Doors.
-type door int
+// A door is a way in, by its name in the metrics.
+type door string
 
 const (
-	grpcDoor door = iota
-	jsonDoor
-	authDoor
+	grpcDoor door = "grpc"
+	jsonDoor door = "json"
+	authDoor door = "auth"
 )
 
 // Doors are the metrics' names for the kinds of call.
-var Doors = []string{grpcDoor: "grpc", jsonDoor: "json", authDoor: "auth"}
+var Doors = []string{string(grpcDoor), string(jsonDoor), string(authDoor)}
 
 // Config is what a Server needs.
 type Config struct {
@@ -52,8 +52,6 @@ type Config struct {
 	Rules  *rules.Live
 	// Identity is whose rights the calls have.
 	Identity func() engine.Identity
-	// FirstCommand is the Call.Command that stands for the first of Doors.
-	FirstCommand int
 	// Timeout is the longest that the engine takes.
 	Timeout time.Duration
 	// Ready reports whether calls get decisions.
@@ -149,7 +147,7 @@ func (s *Server) Shutdown(ctx context.Context, cutOff func()) error {
 
 // decide takes a call through the engine, which counts it even if it has been refused.
 func (s *Server) decide(d door, c *engine.Call, since time.Time) {
-	c.Command, c.Separable, c.RetriesSoon = s.FirstCommand+int(d), isSeparable(c), true
+	c.Label, c.Separable, c.RetriesSoon = string(d), isSeparable(c), true
 	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since, FailsOpen: true})
 	switch {
 	case c.Err == nil:

@@ -29,6 +29,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/certs"
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/chain"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/rules"
@@ -76,12 +77,12 @@ func start(t testing.TB, config Config, distant bool, hold func()) *fixture {
 	}
 	store := cmp.Or[engine.Store](config.Engine, memory.New(1000))
 	config.Metrics = metrics.New(func() float64 { return 0 })
-	config.Engine = meter.Wrap(engine.StoreFunc(func(r *engine.Request) {
+	config.Engine = &chain.Chain{Meter: meter.New(config.Metrics, Doors), Store: engine.StoreFunc(func(r *engine.Request) {
 		if hold != nil {
 			hold()
 		}
 		store.Decide(r)
-	}), config.Metrics, Doors)
+	})}
 	config.Identity, config.Ready = func() engine.Identity { return engine.Identity{} }, func() bool { return true }
 	warnings := new(sync.Map)
 	config.WarnRarely = func(_, message string, _ ...any) { warnings.Store(message, true) }

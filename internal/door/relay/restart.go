@@ -20,8 +20,7 @@ const (
 	// restartTime is how far into an outage a client that goes on sending is kept waiting.
 	// Such a client queues its commands while it has no connection, so it is in no hurry.
 	restartTime = 5 * time.Second
-	// pollPeriod is how often a sender that waits looks at its client, and at Redis.
-	pollPeriod           = 20 * time.Millisecond
+	// subscriberPollPeriod takes the place of pollPeriod for a wait that has no end.
 	subscriberPollPeriod = 200 * time.Millisecond
 	// maxReadAheadAway is what is read of a client while it waits. The rest stays in its socket.
 	maxReadAheadAway = 64 << 10
@@ -30,7 +29,7 @@ const (
 var errRedisAway = &client.Dismissal{Reason: "redis_unavailable"}
 
 // awaitRedis is for a command that needs Redis. It returns nil if Redis came back
-// in time, and the client is attached.
+// in time, and the client is connected.
 func (s *sender) awaitRedis(name string) error {
 	keepsLimiting := s.door.AnswersInOutage()
 	backsOff := s.checksInfo && !keepsLimiting // when its next connection's INFO fails
@@ -50,7 +49,7 @@ func (s *sender) awaitRedis(name string) error {
 	time.Sleep(pollPeriod)
 	firstBurst, err := s.client.ReadAhead(maxReadAheadAway)
 	for held := firstBurst; err == nil; held, err = s.client.ReadAhead(maxReadAheadAway) {
-		if err := s.attach(false); err != nil || s.link != nil {
+		if err := s.connect(ownNode); err != nil || s.redis != nil {
 			return err
 		}
 		// Limiter calls that a policy would answer must not wait behind the command.

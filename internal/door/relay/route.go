@@ -32,7 +32,7 @@ type facts struct {
 	elsewhere bool
 
 	// Of the connection:
-	linked    bool
+	connected bool
 	reachable bool // its node's breaker is closed
 	// plain and inTransaction are as of the last reply.
 	plain, inTransaction bool
@@ -46,9 +46,9 @@ type facts struct {
 func chooseRoute(f facts) route {
 	free := f.plain && !f.behind
 	switch {
-	case !f.linked && f.inTransaction:
+	case !f.connected && f.inTransaction:
 		return refused
-	case !f.linked:
+	case !f.connected:
 		return byLane // which ends at the outage policy
 	case f.badArguments && (f.reachable || !free):
 		return inPlace

@@ -4,7 +4,7 @@ import "testing"
 
 func TestChooseRoute(t *testing.T) {
 	// usual is a good call on a connection in its plain state, with nothing due.
-	usual := facts{hasCharges: true, linked: true, reachable: true, plain: true, mayWait: true}
+	usual := facts{hasCharges: true, connected: true, reachable: true, plain: true, mayWait: true}
 	for name, tt := range map[string]struct {
 		change func(*facts)
 		want   route
@@ -12,8 +12,8 @@ func TestChooseRoute(t *testing.T) {
 		"the usual case":                 {func(*facts) {}, byLane},
 		"another node's key":             {func(f *facts) { f.elsewhere = true }, byLane},
 		"an open breaker":                {func(f *facts) { f.reachable = false }, byLane},
-		"no connection":                  {func(f *facts) { f.linked, f.plain = false, false }, byLane},
-		"a transaction and no Redis":     {func(f *facts) { f.linked, f.inTransaction = false, true }, refused},
+		"no connection":                  {func(f *facts) { f.connected, f.plain = false, false }, byLane},
+		"a transaction and no Redis":     {func(f *facts) { f.connected, f.inTransaction = false, true }, refused},
 		"a transaction":                  {func(f *facts) { f.plain, f.inTransaction = false, true }, inPlace},
 		"a muted client":                 {func(f *facts) { f.plain = false }, inPlace},
 		"behind a command on its key":    {func(f *facts) { f.behind = true }, inPlace},
@@ -28,7 +28,7 @@ func TestChooseRoute(t *testing.T) {
 		"no limit applies, in MULTI":     {func(f *facts) { f.hasCharges, f.plain, f.inTransaction = false, false, true }, inTurn},
 		"bad arguments":                  {func(f *facts) { f.hasCharges, f.badArguments = false, true }, inPlace},
 		"bad arguments, an open breaker": {func(f *facts) { f.hasCharges, f.badArguments, f.reachable = false, true, false }, byLane},
-		"bad arguments, no connection":   {func(f *facts) { f.hasCharges, f.badArguments, f.linked = false, true, false }, byLane},
+		"bad arguments, no connection":   {func(f *facts) { f.hasCharges, f.badArguments, f.connected = false, true, false }, byLane},
 	} {
 		f := usual
 		tt.change(&f)

@@ -26,26 +26,26 @@ func wellFormed(req *resp.Request) bool {
 	return ok && keys >= 0 && keys <= int64(len(req.Args)+req.Left-3)
 }
 
-// rewrite returns the script for Redis, if the client's needs one. Until Redis
+// rewriteScript returns the script for Redis, if the client's needs one. Until Redis
 // has taken it, only this client knows its SHA, so a refused call changes nothing
 // for others.
-func (s *sender) rewrite(body string) (rewritten string, alias *appscript.Alias, err error) {
+func (s *sender) rewriteScript(body string) (rewritten string, alias *appscript.Alias, err error) {
 	if !appscript.NamesThrottle(body) {
 		return "", nil, nil
 	}
-	if refusal, err := s.strangerRefusal(); refusal != nil || err != nil {
+	if refusal, err := s.refusalIfUnauthenticated(); refusal != nil || err != nil {
 		return "", nil, err
 	}
-	f := &s.own.forecast
-	f.barrier = s.nextPost() // since that may have sent all before it
+	sent := &s.unconfirmed
+	sent.barrier = s.nextFlush() // since that may have sent all before it
 	rewritten, found, ok := s.door.Scripts.Rewrite(body)
 	if !ok {
 		return "", nil, nil
 	}
-	if f.scripts == nil || len(f.scripts) >= appscript.MaxScripts {
-		f.scripts = map[string]appscript.Alias{}
+	if sent.appScripts == nil || len(sent.appScripts) >= appscript.MaxScripts {
+		sent.appScripts = map[string]appscript.Alias{}
 	}
-	f.scripts[found.Client] = found
+	sent.appScripts[found.Client] = found
 	return rewritten, &found, nil
 }
 
@@ -53,44 +53,44 @@ func (s *sender) findScript(sha string) (appscript.Alias, bool) {
 	if alias, ok := s.door.Scripts.Find(sha); ok {
 		return alias, true
 	}
-	alias, ok := s.own.forecast.scripts[strings.ToLower(sha)]
+	alias, ok := s.unconfirmed.appScripts[strings.ToLower(sha)]
 	return alias, ok
 }
 
-func (s *sender) watchEval(req *resp.Request) error {
+func (s *sender) handleEval(req *resp.Request) error {
 	if !wellFormed(req) {
-		return s.forward(req, expect{})
+		return s.forward(req, pendingReply{})
 	}
-	body, alias, err := s.rewrite(req.Args[1])
+	body, alias, err := s.rewriteScript(req.Args[1])
 	switch {
 	case err != nil:
 		return err
 	case alias == nil:
-		return s.forward(req, expect{})
+		return s.forward(req, pendingReply{})
 	}
 	return s.callScript(req, body, alias)
 }
 
-func (s *sender) watchEvalSHA(req *resp.Request) error {
+func (s *sender) handleEvalSHA(req *resp.Request) error {
 	if wellFormed(req) {
 		if alias, ok := s.findScript(req.Args[1]); ok {
 			return s.callScript(req, alias.Redis, new(alias))
 		}
 	}
-	return s.forward(req, expect{})
+	return s.forward(req, pendingReply{})
 }
 
 // callScript sends a script call with another script, and the time as a last argument.
 func (s *sender) callScript(req *resp.Request, script string, alias *appscript.Alias) error {
 	request := redcon.AppendArray(s.outgoing.request, len(req.Args)+req.Left+1)
 	s.outgoing.request = resp.AppendBulks(resp.AppendBulks(request, req.Args[0], script), req.Args[2:]...)
-	e := expect{kind: editError, script: alias, edit: func(r *receiver, reply *resp.Value) {
+	p := pendingReply{kind: editedIfError, script: alias, edit: func(r *receiver, reply *resp.Value) {
 		if scriptRan(rediserr.Reply(reply.Text)) {
 			r.door.Scripts.Remember(*alias)
 		}
 		alias.Hide(&reply.Text)
 	}}
-	return s.complete(req, e, strconv.FormatInt(time.Now().UnixMicro(), 10))
+	return s.forwardRest(req, p, strconv.FormatInt(time.Now().UnixMicro(), 10))
 }
 
 // scriptRan reports whether an error is a script's own, so that Redis has the script.
@@ -99,7 +99,7 @@ func scriptRan(reply rediserr.Reply) bool {
 	return !refused && !strings.HasPrefix(string(reply), "ERR Error compiling") && !strings.HasPrefix(string(reply), "ERR Can't execute")
 }
 
-func (s *sender) watchScript(req *resp.Request) error {
+func (s *sender) handleScript(req *resp.Request) error {
 	switch sub := subcommand(req); {
 	case req.Left > 0:
 	case sub == "load" && len(req.Args) == 3:
@@ -113,21 +113,21 @@ func (s *sender) watchScript(req *resp.Request) error {
 			request = resp.AppendBulks(request, sha)
 		}
 		s.outgoing.request = request
-		return s.complete(req, expect{})
+		return s.forwardRest(req, pendingReply{})
 	case sub == "debug" && len(req.Args) == 3 && !strings.EqualFold(req.Args[2], "no"):
-		return s.watchTakeover(req)
+		return s.forwardOrGoRaw(req)
 	}
-	return s.forward(req, expect{})
+	return s.forward(req, pendingReply{})
 }
 
 func (s *sender) loadScript(req *resp.Request) error {
-	body, alias, err := s.rewrite(req.Args[2])
+	body, alias, err := s.rewriteScript(req.Args[2])
 	switch {
 	case err != nil:
 		return err
 	case alias == nil:
-		return s.forward(req, expect{})
+		return s.forward(req, pendingReply{})
 	}
 	s.outgoing.request = resp.AppendCommand(s.outgoing.request, req.Args[0], req.Args[1], body)
-	return s.complete(req, expect{script: alias, edit: func(_ *receiver, reply *resp.Value) { alias.Hide(&reply.Text) }})
+	return s.forwardRest(req, pendingReply{script: alias, edit: func(_ *receiver, reply *resp.Value) { alias.Hide(&reply.Text) }})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/client"
 	"github.com/cellproxy/cellproxy/internal/door/outbox"
 	"github.com/cellproxy/cellproxy/internal/door/session"
-	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/chain"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/resp"
@@ -25,7 +25,7 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(testredis.Main(m)) }
 
-// A staged sender runs a test's steps when it has attached, before it reads anything.
+// A staged sender runs a test's steps when it has connected, before it reads anything.
 type staged struct {
 	*sender
 	steps func(*sender)
@@ -33,7 +33,7 @@ type staged struct {
 
 func (s staged) Begin() error {
 	err := s.sender.Begin()
-	if err == nil && s.link != nil {
+	if err == nil && s.redis != nil {
 		s.steps(s.sender)
 	}
 	return err
@@ -47,7 +47,7 @@ func connect(t *testing.T, redis *testredis.Server, steps func(*sender)) net.Con
 		t.Fatal(err)
 	}
 	up.Start()
-	door := &Door{Engine: meter.Wrap(engine.Base(up), m, command.Labels()), Upstream: up, Timeout: time.Minute, AnswersInOutage: func() bool { return true }}
+	door := &Door{Engine: &chain.Chain{Store: up, Meter: meter.New(m, command.Labels())}, Upstream: up, Timeout: time.Minute, AnswersInOutage: func() bool { return true }}
 	clients := client.NewServer(client.Config{MaxClients: 1, Budget: &outbox.Budget{}, Log: log, Metrics: m})
 	clients.NewBackend = func(c *client.Conn) client.Backend { return staged{door.NewBackend(c).(*sender), steps} }
 	near, far := net.Pipe()
@@ -61,14 +61,14 @@ func connect(t *testing.T, redis *testredis.Server, steps func(*sender)) net.Con
 	return near
 }
 
-func TestALinkThatEndsAtOnceLeavesAnOutage(t *testing.T) {
+func TestAConnectionThatEndsAtOnceLeavesAnOutage(t *testing.T) {
 	redis, ended := testredis.Start(t), make(chan struct{})
 	conn := connect(t, redis, func(s *sender) {
 		redis.Kill(t)
-		<-s.link.done
-		// The sender has not looked at the ledger, and still takes the link to be idle.
-		if s.report.phase != idle {
-			t.Errorf("the race was not made: the phase is %d", s.report.phase)
+		<-s.redis.done
+		// The sender has not looked at the mailbox, and still takes the connection to be idle.
+		if s.progress.phase != idle {
+			t.Errorf("the race was not made: the phase is %d", s.progress.phase)
 		}
 		close(ended)
 	})
@@ -84,16 +84,16 @@ func TestALinkThatEndsAtOnceLeavesAnOutage(t *testing.T) {
 	}
 }
 
-// A new link would hand its replies to the requests that the old one lost.
-func TestAClientThatLostRequestsGetsNoNewLinkOrAnswer(t *testing.T) {
+// A new connection would hand its replies to the requests that the old one lost.
+func TestAClientThatLostRequestsGetsNoNewConnectionOrAnswer(t *testing.T) {
 	conn := connect(t, testredis.Start(t), func(s *sender) {
-		s.detach()
+		s.disconnect()
 		s.client.Interrupt()
-		if err := s.attach(false); err == nil {
-			t.Error("it is attached")
+		if err := s.connect(ownNode); err == nil {
+			t.Error("it is connected")
 		}
 		s.session().Transaction = session.Queueing
-		if _, err := s.serveAway([]byte("exec"), &resp.Request{Args: []string{"EXEC"}}); err == nil {
+		if _, err := s.serveIfAway([]byte("exec"), &resp.Request{Args: []string{"EXEC"}}); err == nil {
 			t.Error("its EXEC is served")
 		}
 	})

@@ -15,18 +15,18 @@ func (r *receiver) signedIn(credentials engine.Credentials, reply *resp.Value) {
 	s, record := r.session(), r.door.Upstream.Record
 	switch {
 	case !reply.IsError():
-		s.Identity.Credentials, s.Trust, r.userInDoubt = credentials, session.Accepted, false
+		s.Identity.Credentials, s.Auth, r.userInDoubt = credentials, session.Authenticated, false
 		record.Accept(credentials)
 	case rediserr.BadCredentials(rediserr.Reply(reply.Text)):
 		record.Refuse(credentials)
 	}
 }
 
-// doubtUser keeps the client off the lanes. A stranger stays one until Redis shows otherwise.
+// doubtUser keeps the client off the lanes. An unauthenticated one stays so until Redis shows otherwise.
 func (r *receiver) doubtUser() {
 	r.userInDoubt = true
-	if r.session().Trust != session.Stranger {
-		r.session().Trust = session.Unsure
+	if r.session().Auth != session.Unauthenticated {
+		r.session().Auth = session.UserUnknown
 	}
 }
 
@@ -34,21 +34,21 @@ func (r *receiver) doubtUser() {
 // no reply to wrong ones while it has other output for the connection, and the
 // next request's success would be taken for theirs. So where there may be such
 // output, a request follows whose reply, NOPROTO, shows the gap.
-func (s *sender) forwardSignIn(req *resp.Request, edit func(*receiver, *resp.Value)) error {
+func (s *sender) forwardSignIn(req *resp.Request, edit editor) error {
 	state := s.session()
-	nothingDue := s.outgoing.empty() && s.report.phase == idle && s.report.late == 0
+	nothingDue := s.outgoing.empty() && s.progress.phase == idle && s.progress.late == 0
 	nothingUnasked := state.Protocol == 2 && !state.InTransaction() && !state.Listening()
 	if nothingDue && nothingUnasked {
-		return s.forward(req, expect{edit: edit, size: len(req.Raw)})
+		return s.forward(req, pendingReply{edit: edit, size: len(req.Raw)})
 	}
-	err := s.forward(req, expect{kind: signIn, edit: edit, size: len(req.Raw)})
+	err := s.forward(req, pendingReply{kind: signInReply, edit: edit, size: len(req.Raw)})
 	if err == nil {
-		s.probe(nil, "HELLO", "0")
+		s.ask(nil, "HELLO", "0")
 	}
 	return err
 }
 
-func (s *sender) watchAuth(req *resp.Request) error {
+func (s *sender) handleAuth(req *resp.Request) error {
 	if req.Left > 0 {
 		return s.forwardSignIn(req, func(r *receiver, _ *resp.Value) { r.doubtUser() })
 	}
@@ -56,7 +56,7 @@ func (s *sender) watchAuth(req *resp.Request) error {
 	return s.forwardSignIn(req, func(r *receiver, reply *resp.Value) { r.signedIn(credentials, reply) })
 }
 
-func (s *sender) watchHello(req *resp.Request) error {
+func (s *sender) handleHello(req *resp.Request) error {
 	hello, whole := session.ParseHello(req.Args), req.Left == 0
 	edit := func(r *receiver, reply *resp.Value) {
 		failed := reply.IsError()
@@ -78,7 +78,7 @@ func (s *sender) watchHello(req *resp.Request) error {
 	if hello.SignIns > 0 || !whole && hello.Protocol != 0 {
 		return s.forwardSignIn(req, edit)
 	}
-	return s.forward(req, expect{edit: edit, size: len(req.Raw)})
+	return s.forward(req, pendingReply{edit: edit, size: len(req.Raw)})
 }
 
 // userInDoubt reports whether a HELLO may have done other than its reply says.
@@ -91,19 +91,20 @@ func userInDoubt(hello *session.Hello, failed bool) bool {
 	return hello.SignIns > 1 || hello.SignIns == 1 && hello.Problem != ""
 }
 
-func (s *sender) watchReset(req *resp.Request) error {
+func (s *sender) handleReset(req *resp.Request) error {
 	if len(req.Args)+req.Left > 1 {
-		return s.forward(req, expect{})
+		return s.forward(req, pendingReply{})
 	}
 	wasReset := false
 	s.outgoing.request = append(s.outgoing.request, req.Raw...)
-	s.outgoing.expect(expect{edit: editing(func(r *receiver, _ *resp.Value) {
+	s.outgoing.expect(pendingReply{edit: ifAccepted(func(r *receiver, _ *resp.Value) {
 		muting := r.session().Muting & session.MuteThis
-		*r.session(), r.transaction, r.userInDoubt, wasReset = session.New(), transaction{}, false, true
+		r.endTransaction()
+		*r.session(), r.userInDoubt, wasReset = session.New(), false, true
 		r.session().Muting = muting
 	})})
 	// Whether the default user needs a password, only Redis knows.
-	s.probe(func(r *receiver, reply *resp.Value) {
+	s.ask(func(r *receiver, reply *resp.Value) {
 		if wasReset {
 			learnWhetherOpen(r, reply)
 		}

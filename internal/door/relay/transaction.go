@@ -10,43 +10,32 @@ import (
 
 const queuedReply = "+QUEUED\r\n"
 
-// A transaction has the expectations of the commands that wait for EXEC.
-type transaction struct {
-	queued []expect
-	size   int
-}
-
 var errTransactionSize = &client.Dismissal{
 	Reason: "queued_calls",
-	Reply:  fmt.Sprintf("ERR the transaction has over %d limiter calls or %d MiB of their keys, which is cellproxy's limit: split it", maxHeld, maxHeldBytes>>20),
+	Reply:  fmt.Sprintf("ERR the transaction has over %d limiter calls or %d MiB of their keys, which is cellproxy's limit: split it", maxReplies, maxBytes>>20),
 }
 
-// enqueue answers QUEUED, and keeps e for EXEC.
-func (r *receiver) enqueue(e expect) error {
-	r.emit(&e, []byte(queuedReply))
-	r.finished(&e)
-	e.inner = true
-	if e.kind == ordinary {
-		e.more = 0
+// enqueue answers QUEUED, and keeps p for EXEC.
+func (r *receiver) enqueue(p pendingReply) error {
+	r.emit(&p, []byte(queuedReply))
+	r.answered(&p)
+	p.inExec = true
+	if p.kind == plainReply {
+		p.more = 0 // those that were merged into it are still pending
 	}
-	t := &r.transaction
-	t.queued, t.size = appendExpect(t.queued, e), t.size+e.size
-	if len(t.queued) > maxHeld || t.size > maxHeldBytes {
+	r.queued = appendPending(r.queued, p)
+	r.queuedBytes += p.size
+	if len(r.queued) > maxReplies || r.queuedBytes > maxBytes {
 		return r.client.Dismiss(errTransactionSize)
 	}
 	return nil
 }
 
-func (r *receiver) endTransaction() {
-	s := r.session()
-	s.Transaction, s.Watching, r.transaction = session.NoTransaction, false, transaction{}
-}
-
-// execute passes EXEC's header, and then expects the queued commands' replies
+// relayExec passes EXEC's header, and then expects the queued commands' replies
 // like any others. That stays right where the header's count is wrong, as it is
 // after SUBSCRIBE or CLIENT REPLY in a transaction.
-func (r *receiver) execute(e *expect, first byte) error {
-	queued := r.transaction.queued
+func (r *receiver) relayExec(p *pendingReply, first byte) error {
+	queued := r.queued
 	if r.session().InTransaction() {
 		r.endTransaction()
 	}
@@ -55,23 +44,29 @@ func (r *receiver) execute(e *expect, first byte) error {
 		return err
 	}
 	count, _ := resp.Length(line)
-	if first != '*' || count < 0 {
-		if err := r.rewrite(e); err != nil {
+	if first != '*' || count < 0 { // it was aborted
+		if err := r.rewrite(p); err != nil {
 			return err
 		}
-		r.finished(e)
+		r.answered(p)
 		return nil
 	}
 	r.in.Skip(line)
 	for _, q := range queued {
 		if q.hidden {
 			count--
-		} else if q.kind == local {
+		} else if q.kind == localReply {
 			count++
 		}
 	}
-	r.emit(e, resp.AppendHeader(nil, '*', int(count)))
-	*r.expected.head() = expect{kind: blank}
-	r.expected.pushFront(queued)
+	r.emit(p, resp.AppendHeader(nil, '*', int(count)))
+	*r.pending.head() = pendingReply{kind: noReply} // EXEC itself is answered after its commands
+	r.pending.pushFront(queued)
 	return nil
+}
+
+func (r *receiver) endTransaction() {
+	s := r.session()
+	s.Transaction, s.Watching = session.NoTransaction, false
+	r.queued, r.queuedBytes = nil, 0
 }

@@ -9,9 +9,9 @@ import (
 
 // relayUnasked passes on a frame that is no request's one reply, if this is one.
 func (r *receiver) relayUnasked(first byte) (bool, error) {
-	s, e := r.session(), r.expected.head()
-	subscribing := e != nil && e.kind == subscription && !s.InTransaction() && r.report.late == 0
-	asked := e != nil || r.report.late > 0
+	s, p := r.session(), r.pending.head()
+	subscribing := p != nil && p.kind == confirmations && !s.InTransaction() && r.progress.late == 0
+	asked := p != nil || r.progress.late > 0
 	mayBeMessage := first == '*' && s.Protocol == 2 && (subscribing || s.Subscribed())
 	if first == '>' || mayBeMessage {
 		kind, err := r.in.Kind()
@@ -46,7 +46,7 @@ func (r *receiver) passUnasked() error {
 		return r.in.Pass(&r.out)
 	}
 	// It goes out whole, since the sender may write replies whenever the receiver waits.
-	frame, err := r.capture()
+	frame, err := r.readFrame()
 	if err == nil {
 		r.out = append(r.out, frame...)
 	}
@@ -56,7 +56,7 @@ func (r *receiver) passUnasked() error {
 // passPush keeps Redis's own addresses out of a provider's notices of maintenance.
 // A client would follow them, and leave the proxy.
 func (r *receiver) passPush() error {
-	frame, err := r.capture()
+	frame, err := r.readFrame()
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (r *receiver) passPush() error {
 // confirm takes in a subscription's confirmation, whose count is of channels
 // and patterns together, or of shard channels.
 func (r *receiver) confirm() error {
-	frame, err := r.capture()
+	frame, err := r.readFrame()
 	if err != nil {
 		return err
 	}
@@ -96,12 +96,12 @@ func (r *receiver) confirm() error {
 	default:
 		own, counts[2] = &counts[2], int(total)
 	}
-	switch e := r.expected.head(); {
-	case e == nil || e.kind != subscription || e.text != kind:
-	case e.more > 0:
-		e.more--
-	case e.more == 0 || *own == 0:
-		r.finished(e)
+	switch p := r.pending.head(); {
+	case p == nil || p.kind != confirmations || p.text != kind:
+	case p.more > 0:
+		p.more--
+	case p.more == 0 || *own == 0:
+		r.answered(p)
 	}
 	return nil
 }

@@ -13,12 +13,12 @@ import (
 // A State is one connection's. A copy shares nothing with it that either changes.
 type State struct {
 	Identity engine.Identity
-	Trust    Trust
+	Auth     Auth
 	Protocol int
 	// settings are the commands that made the rest of what can be restored, by topic.
 	settings map[string][]string
-	// Primer is the ASKING or CLIENT CACHING that waits for the next command.
-	Primer []string
+	// Modifier is the ASKING or CLIENT CACHING that waits for the next command.
+	Modifier []string
 
 	Transaction   Transaction
 	Watching      bool
@@ -30,15 +30,15 @@ type State struct {
 // New is the state of a connection that has just been made.
 func New() State { return State{Protocol: 2} }
 
-// Trust says whether a connection is let in.
-type Trust uint8
+// Auth says whether a connection is let in.
+type Auth uint8
 
-// The degrees of trust.
+// The states of authentication.
 const (
-	Stranger Trust = iota // it must sign in first
-	Accepted              // as its Identity
-	Unsure                // Redis may hold it to be another user's
-	Lapsed                // it tried to sign in while Redis was away, and could not
+	Unauthenticated Auth = iota // it must sign in first
+	Authenticated               // as its Identity
+	UserUnknown                 // Redis may hold it to be another user's
+	SignInFailed                // it tried to sign in while Redis was away, and could not
 )
 
 // Transaction says whether a connection is between MULTI and EXEC.
@@ -48,7 +48,7 @@ type Transaction uint8
 const (
 	NoTransaction Transaction = iota
 	Queueing
-	Doomed // EXEC will refuse
+	Aborted // EXEC will refuse
 )
 
 // Muting is CLIENT REPLY, with Redis's three flags.
@@ -85,10 +85,10 @@ func (s *State) Listening() bool { return s.Monitoring || s.Subscribed() }
 // Plain reports whether a limiter call means the same on any connection with
 // the same identity.
 func (s *State) Plain() bool {
-	if s.Trust != Accepted || s.InTransaction() || s.Listening() {
+	if s.Auth != Authenticated || s.InTransaction() || s.Listening() {
 		return false
 	}
-	return s.Muting == 0 && s.Primer == nil
+	return s.Muting == 0 && s.Modifier == nil
 }
 
 // Tracking reports whether the client is told when keys that it has read change.
@@ -102,7 +102,7 @@ func (s *State) Restorable() bool {
 	case s.InTransaction() || s.Watching || s.Listening():
 		return false
 	}
-	return s.Trust != Unsure && s.Muting == 0
+	return s.Auth != UserUnknown && s.Muting == 0
 }
 
 // Restoration calls restore with each command that a new connection needs,

@@ -22,7 +22,7 @@ func AuthCredentials(args []string) (engine.Credentials, bool) {
 func (s *State) signIn(h Host, credentials engine.Credentials) error {
 	err := h.Check(credentials)
 	if err == nil {
-		s.Identity.Credentials, s.Trust = credentials, Accepted
+		s.Identity.Credentials, s.Auth = credentials, Authenticated
 	}
 	return err
 }
@@ -102,7 +102,7 @@ func (s *State) hello(h Host, args []string) resp.Value {
 			return resp.Error(err.Error())
 		}
 	}
-	if s.Trust != Accepted {
+	if s.Auth != Authenticated {
 		return resp.Error("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH <user> <pass> " +
 			"option can be used to authenticate the client and select the RESP protocol version at the same time")
 	}
@@ -118,7 +118,7 @@ func (s *State) hello(h Host, args []string) resp.Value {
 func (s *State) reset(h Host, _ []string) resp.Value {
 	*s = New()
 	if h.Check(engine.Credentials{}) == nil {
-		s.Trust = Accepted
+		s.Auth = Authenticated
 	}
 	return resp.Status("RESET")
 }

@@ -14,15 +14,10 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// Wrap answers locally where it can, for the calls that leasable picks.
-func (t *Table) Wrap(next engine.Store, leasable func(*engine.Call) bool) engine.Store {
-	covered := func(c *engine.Call) bool { return leasable(c) && Covers(c) }
+// Wrap answers locally where it can, for the calls that are Leasable.
+func (t *Table) Wrap(next engine.Store) engine.Store {
+	covered := func(c *engine.Call) bool { return c.Leasable && Covers(c) }
 	return engine.StoreFunc(func(r *engine.Request) {
-		if r.Via != nil {
-			next.Decide(r)
-			t.ForgetOutdated(r.Identity, r.Calls)
-			return
-		}
 		s := scratches.Get().(*scratch)
 		defer scratches.Put(s)
 		s.request = *r

@@ -1,10 +1,9 @@
-// Package meter is the engine's outermost step. It counts every call once, and keeps
+// Package meter is the engine's last step. It counts every call once, and keeps
 // the most denied keys.
 package meter
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -26,66 +25,56 @@ const (
 
 var outcomes = [...]string{allowed: "allowed", denied: "denied", failed: "error"}
 
-// counters are one command's, found once and not for each call.
+// counters are one kind of call's, found once and not for each call.
 type counters [len(sources)][len(outcomes)]prometheus.Counter
 
-type meter struct {
-	next     engine.Store
-	metrics  *metrics.Metrics
-	commands []counters
-	denials  *top.Tracker
-	started  time.Time
+// A Meter is safe for concurrent use.
+type Meter struct {
+	metrics *metrics.Metrics
+	byLabel map[string]*counters
+	denials *top.Tracker
+	started time.Time
 }
 
-// Wrap counts the calls that next decides. It also takes calls with no charges,
-// which it keeps from next. commands names each value of Call.Command, and has ""
-// for those whose calls have an Admin.
-func Wrap(next engine.Store, m *metrics.Metrics, commands []string) engine.Store {
-	w := &meter{next: next, metrics: m, commands: make([]counters, len(commands)), denials: top.New(), started: time.Now()}
-	for c, command := range commands {
-		if command == "" {
-			continue
-		}
+// New returns a Meter for calls that have one of the labels.
+func New(m *metrics.Metrics, labels []string) *Meter {
+	byLabel := map[string]*counters{}
+	for _, label := range labels {
+		byLabel[label] = new(counters)
 		for s, source := range sources {
 			for o, outcome := range outcomes {
-				w.commands[c][s][o] = m.Decisions.WithLabelValues(command, outcome, source)
+				byLabel[label][s][o] = m.Decisions.WithLabelValues(label, outcome, source)
 			}
 		}
 	}
-	return w
+	return &Meter{metrics: m, byLabel: byLabel, denials: top.New(), started: time.Now()}
 }
 
-func (m *meter) Decide(r *engine.Request) {
-	all := r.Calls
-	r.Calls = withCharges(all)
-	var took time.Duration
-	if len(r.Calls) > 0 {
-		m.next.Decide(r)
-		took = time.Since(r.Since)
+// Count takes in calls that have been decided, or have failed.
+func (m *Meter) Count(r *engine.Request) {
+	var label string
+	var counters *counters
+	var reachedStore, someDenied bool
+	for _, c := range r.Calls {
+		if c.Admin != nil {
+			continue
+		}
+		if c.Label != label {
+			label, counters = c.Label, m.byLabel[c.Label]
+		}
+		m.count(c, &counters[c.Source])
+		reachedStore = reachedStore || len(c.Charges) > 0
+		someDenied = someDenied || hasDenial(c)
 	}
-	if slices.ContainsFunc(r.Calls, isCounted) {
-		m.metrics.Latency.Observe(took.Seconds())
+	if !reachedStore {
+		return
 	}
-	r.Calls = all
-
-	// Denials are recorded together, but before any later call that asks for them.
-	recorded, unrecorded := 0, false
-	for i, c := range all {
-		if isCounted(c) {
-			m.count(c)
-			unrecorded = unrecorded || hasDenial(c)
-		}
-		if unrecorded && (i == len(all)-1 || c.AsksForTop()) {
-			m.denials.Record(&r.Identity, all[recorded:i+1], r.Since.Add(took))
-			recorded, unrecorded = i+1, false
-		}
-		if c.AsksForTop() {
-			m.answerTop(&r.Identity, c.Admin.Top)
-		}
+	took := time.Since(r.Since)
+	m.metrics.Latency.Observe(took.Seconds())
+	if someDenied {
+		m.denials.Record(&r.Identity, r.Calls, r.Since.Add(took))
 	}
 }
-
-func isCounted(c *engine.Call) bool { return c.Admin == nil }
 
 // hasDenial looks at shadow limits too.
 func hasDenial(c *engine.Call) bool {
@@ -97,25 +86,7 @@ func hasDenial(c *engine.Call) bool {
 	return false
 }
 
-// withCharges allocates only if some calls have charges and others have none.
-func withCharges(calls []*engine.Call) []*engine.Call {
-	var kept []*engine.Call
-	for i, c := range calls {
-		switch {
-		case len(c.Charges) == 0 && kept == nil:
-			kept = calls[:i:i]
-		case len(c.Charges) > 0 && kept != nil:
-			kept = append(kept, c)
-		}
-	}
-	if kept == nil {
-		return calls
-	}
-	return kept
-}
-
-func (m *meter) count(c *engine.Call) {
-	counters := &m.commands[c.Command][c.Source]
+func (m *Meter) count(c *engine.Call, counters *[len(outcomes)]prometheus.Counter) {
 	switch {
 	case c.Err != nil && errors.Is(c.Err, engine.ErrDeclined): // it will be here again
 	case c.Err != nil:
@@ -131,7 +102,7 @@ func (m *meter) count(c *engine.Call) {
 
 // countRules counts each rule's own verdict. A rule that had room is "allowed"
 // even if another denied the call. A peek decides nothing.
-func (m *meter) countRules(c *engine.Call) {
+func (m *Meter) countRules(c *engine.Call) {
 	if c.Peek {
 		return
 	}

@@ -50,21 +50,18 @@ func New(mode Mode, maxKeys int) *Policy {
 	return &Policy{Mode: mode, Local: memory.NewPerUser(maxKeys)}
 }
 
-// Wrap answers the calls that next fails with an outage, for callers whose
-// credentials are trusted.
-func (p *Policy) Wrap(next engine.Store, trusted func(engine.Credentials) bool) engine.Store {
-	return engine.StoreFunc(func(r *engine.Request) {
-		next.Decide(r)
-		failed := slices.ContainsFunc(r.Calls, func(c *engine.Call) bool { return c.Err != nil })
-		if !failed && p.Local.Empty() {
-			return
-		}
-		mayAnswer := failed && !r.Exact && trusted(r.Identity.Credentials)
-		decide := func(parts []*engine.Call) { next.Decide(&engine.Request{Identity: r.Identity, Calls: parts}) }
-		for _, c := range r.Calls {
-			p.Review(r, c, mayAnswer, decide)
-		}
-	})
+// Apply answers the calls that a store has failed, if the caller's credentials are
+// trusted. The store is asked again only to charge those of their limits that did not fail.
+func (p *Policy) Apply(store engine.Store, r *engine.Request, trusted func(engine.Credentials) bool) {
+	failed := slices.ContainsFunc(r.Calls, func(c *engine.Call) bool { return c.Err != nil })
+	if !failed && p.Local.Empty() {
+		return
+	}
+	mayAnswer := failed && !r.Exact && trusted(r.Identity.Credentials)
+	decide := func(parts []*engine.Call) { store.Decide(&engine.Request{Identity: r.Identity, Calls: parts}) }
+	for _, c := range r.Calls {
+		p.Review(r, c, mayAnswer, decide)
+	}
 }
 
 // Review follows up on one of r's calls, which a store has decided or failed. decide asks that store.

@@ -40,11 +40,11 @@ type Tracker struct {
 type period struct {
 	ends  time.Duration // since the epoch
 	keys  *summary
-	rules map[ruleID]*engine.DenyingRule
+	rules map[ruleID]*DenyingRule
 
 	// A flood is mostly one rule's, and so needs no look-up.
 	lastID   ruleID
-	lastRule *engine.DenyingRule
+	lastRule *DenyingRule
 }
 
 type ruleID struct {
@@ -102,7 +102,7 @@ func (t *Tracker) periodAt(now time.Duration) *period {
 		p.keys = newSummary()
 	}
 	p.keys.clear()
-	*p = period{ends: (number + 1) * periodLength, keys: p.keys, rules: map[ruleID]*engine.DenyingRule{}}
+	*p = period{ends: (number + 1) * periodLength, keys: p.keys, rules: map[ruleID]*DenyingRule{}}
 	t.latest = p
 	return p
 }
@@ -112,7 +112,7 @@ func (p *period) countRule(owner scope, charge *engine.Charge) {
 	id.domain, id.rule = charge.Origin.Rule.Labels("")
 	if p.lastRule == nil || id != p.lastID {
 		if p.rules[id] == nil && len(p.rules) < maxRules {
-			p.rules[id] = new(engine.DenyingRule)
+			p.rules[id] = new(DenyingRule)
 		}
 		p.lastID, p.lastRule = id, p.rules[id]
 	}
@@ -138,8 +138,8 @@ func (t *Tracker) eachPeriod(now time.Time, visit func(*period)) {
 }
 
 // Keys returns the keys that a user was denied most in a database, up to most of them.
-func (t *Tracker) Keys(id *engine.Identity, most int, now time.Time) []engine.DeniedKey {
-	owner, byHash := t.scopeOf(id), map[uint64]engine.DeniedKey{}
+func (t *Tracker) Keys(id *engine.Identity, most int, now time.Time) []DeniedKey {
+	owner, byHash := t.scopeOf(id), map[uint64]DeniedKey{}
 	t.eachPeriod(now, func(p *period) {
 		for i := range p.keys.counters {
 			c := &p.keys.counters[i]
@@ -158,12 +158,12 @@ func (t *Tracker) Keys(id *engine.Identity, most int, now time.Time) []engine.De
 }
 
 // Rules returns the rules that denied a user most in a database, up to most of them.
-func (t *Tracker) Rules(id *engine.Identity, most int, now time.Time) []engine.DenyingRule {
-	owner, sums := t.scopeOf(id), map[ruleID]engine.DenyingRule{}
+func (t *Tracker) Rules(id *engine.Identity, most int, now time.Time) []DenyingRule {
+	owner, sums := t.scopeOf(id), map[ruleID]DenyingRule{}
 	t.eachPeriod(now, func(p *period) {
 		for rule, counts := range p.rules {
 			if rule.scope == owner {
-				sums[rule] = engine.DenyingRule{
+				sums[rule] = DenyingRule{
 					Domain: rule.domain, Rule: rule.rule,
 					Denials: sums[rule].Denials + counts.Denials, ShadowDenials: sums[rule].ShadowDenials + counts.ShadowDenials,
 				}
@@ -177,7 +177,7 @@ func (t *Tracker) Rules(id *engine.Identity, most int, now time.Time) []engine.D
 func first[T any](most int, all []T) []T { return slices.Clone(all[:min(most, len(all))]) }
 
 // CompareKeys puts the most denied first.
-func CompareKeys(a, b engine.DeniedKey) int {
+func CompareKeys(a, b DeniedKey) int {
 	if a.Denials != b.Denials {
 		return cmp.Compare(b.Denials, a.Denials)
 	}
@@ -185,7 +185,7 @@ func CompareKeys(a, b engine.DeniedKey) int {
 }
 
 // CompareRules puts the rule with the most denials first.
-func CompareRules(a, b engine.DenyingRule) int {
+func CompareRules(a, b DenyingRule) int {
 	return cmp.Or(cmp.Compare(b.Denials, a.Denials), cmp.Compare(b.ShadowDenials, a.ShadowDenials),
 		cmp.Compare(a.Domain, b.Domain), cmp.Compare(a.Rule, b.Rule))
 }

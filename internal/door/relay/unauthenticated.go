@@ -15,75 +15,78 @@ import (
 // no script is sent for it, and no large request of its is read.
 
 func (s *sender) SignedIn() (bool, error) {
-	if s.session().Trust == session.Accepted {
+	if s.session().Auth == session.Authenticated {
 		return true, nil
 	}
-	if s.link == nil {
+	if s.redis == nil {
 		if err := s.send(); err != nil {
 			return false, err
 		}
-		if err := s.prepareForCall(); err != nil {
+		if err := s.connectForCall(); err != nil {
 			return false, err
 		}
 	}
-	refusal, err := s.strangerRefusal()
-	if s.link == nil {
+	refusal, err := s.refusalIfUnauthenticated()
+	if s.redis == nil {
 		return s.door.Upstream.Record.Vouches(s.session().Identity.Credentials), err
 	}
 	return refusal == nil, err
 }
 
-// strangerRefusal returns the error for a call of a client that Redis does not
-// let in. Where the client may have signed in, it waits to find out.
-func (s *sender) strangerRefusal() (refusal, err error) {
-	f := &s.own.forecast
-	if s.link == nil || s.session().Trust != session.Stranger {
+func (s *sender) unauthenticated() bool {
+	return s.redis != nil && s.session().Auth == session.Unauthenticated
+}
+
+// refusalIfUnauthenticated returns the error for a call of a client that Redis does
+// not let in. Where the client may have signed in, it waits to find out.
+func (s *sender) refusalIfUnauthenticated() (refusal, err error) {
+	if !s.unauthenticated() {
 		return nil, nil
 	}
-	if f.strangerConfirmed && s.outgoing.empty() && s.report.phase == idle {
+	if s.unconfirmed.needsPassword && s.outgoing.empty() && s.progress.phase == idle {
 		return rediserr.NoAuth, nil
 	}
-	// A stranger's commands cannot block, so this wait is short.
-	known := func() bool { return s.report.phase != busy || s.session().Trust != session.Stranger }
+	// Such a client's commands cannot block, so this wait is short.
+	known := func() bool { return s.noneDue() || !s.unauthenticated() }
 	if err := s.send(); err != nil {
 		return nil, err
 	}
-	s.link.ledger.await(&s.report, known, nil)
-	if !f.strangerConfirmed && s.report.phase == idle && s.session().Trust == session.Stranger {
+	s.redis.mailbox.await(&s.progress, known, nil)
+	if !s.unconfirmed.needsPassword && s.progress.phase == idle && s.unauthenticated() {
 		if refusal, err = s.askWhetherOpen(known); refusal != nil || err != nil {
 			return refusal, err
 		}
 	}
-	s.look()
-	if s.link == nil && s.client.Interrupted() {
-		return nil, errLinkClosed
+	s.refresh()
+	if s.redis == nil && s.client.Interrupted() {
+		return nil, errConnClosed
 	}
-	if s.link == nil || s.session().Trust != session.Stranger {
+	if !s.unauthenticated() {
 		return nil, nil
 	}
-	f.strangerConfirmed = true
+	s.unconfirmed.needsPassword = true
 	return rediserr.NoAuth, nil
 }
 
 // askWhetherOpen finds out whether Redis has stopped needing a password.
 func (s *sender) askWhetherOpen(known func() bool) (outage, err error) {
-	if outage := s.link.conn.Node.Absence(); outage != nil {
+	if outage := s.redis.Node.Absence(); outage != nil {
 		return outage, nil
 	}
-	s.probe(learnWhetherOpen, "PING")
+	s.ask(learnWhetherOpen, "PING")
 	if err := s.send(); err != nil {
 		return nil, err
 	}
 	timeout := time.NewTimer(s.door.Timeout)
 	defer timeout.Stop()
-	if !s.link.ledger.await(&s.report, known, timeout.C) {
-		s.detach() // or the client's replies would wait for the PING's
+	if !s.redis.mailbox.await(&s.progress, known, timeout.C) {
+		s.disconnect() // or the client's replies would wait for the PING's
 		return &upstream.Outage{Cause: os.ErrDeadlineExceeded}, nil
 	}
 	return nil, nil
 }
 
-// learnWhetherOpen takes in the reply to a stranger's PING.
+// learnWhetherOpen takes in the reply to a PING on a connection that has not signed in.
 func learnWhetherOpen(r *receiver, reply *resp.Value) {
 	var refusal error
 	if reply.IsError() {
@@ -97,8 +100,8 @@ func learnWhetherOpen(r *receiver, reply *resp.Value) {
 		r.door.Upstream.Record.Refuse(engine.Credentials{})
 	case rediserr.BadCredentials(refusal):
 	case r.userInDoubt:
-		s.Trust = session.Unsure
+		s.Auth = session.UserUnknown
 	default:
-		s.Trust = session.Accepted
+		s.Auth = session.Authenticated
 	}
 }

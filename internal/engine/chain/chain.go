@@ -1,0 +1,89 @@
+// Package chain joins the engine's steps, as the proxy's doors use them:
+//
+//	door ─► local answers ─► store ─► outage policy ─► meter ─► door
+package chain
+
+import (
+	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/lease"
+	"github.com/cellproxy/cellproxy/internal/engine/meter"
+	"github.com/cellproxy/cellproxy/internal/engine/policy"
+)
+
+// A Chain is an engine.Store that also takes calls with no charges, which only the meter sees.
+type Chain struct {
+	// Store is Redis or memory, behind the Leases if there are any.
+	Store engine.Store
+	// Leases is nil unless hot keys are answered locally.
+	Leases *lease.Table
+	// Policy is nil if the Store's errors are final.
+	Policy *policy.Policy
+	// Trusted reports whether the Policy may answer a caller, whose rights the Store could not judge.
+	Trusted func(engine.Credentials) bool
+	Meter   *meter.Meter
+}
+
+// Decide takes calls through every step.
+func (c *Chain) Decide(r *engine.Request) { c.DecideIn(c.Store, r) }
+
+// DecideIn is Decide with another store, such as the view of memory that a transaction has locked.
+func (c *Chain) DecideIn(store engine.Store, r *engine.Request) {
+	all := r.Calls
+	if r.Calls = withCharges(all); len(r.Calls) > 0 {
+		store.Decide(r)
+		if c.Policy != nil {
+			c.Policy.Apply(store, r, c.Trusted)
+		}
+	}
+	r.Calls = all
+	c.Meter.Count(r)
+}
+
+// Finish is for calls that have their verdicts or errors already, because their door
+// ran them on a client's own connection. It takes them through the steps after the store.
+func (c *Chain) Finish(r *engine.Request) {
+	all := r.Calls
+	r.Calls = withCharges(all)
+	if c.Leases != nil {
+		c.Leases.ForgetOutdated(r.Identity, r.Calls)
+	}
+	if c.Policy != nil {
+		c.Policy.Apply(c.Store, r, c.Trusted)
+	}
+	r.Calls = all
+	c.Meter.Count(r)
+}
+
+// HoldsAnswers reports whether a step may have state of its own for some key. It is cheap.
+func (c *Chain) HoldsAnswers() bool {
+	return c.Policy != nil && !c.Policy.Local.Empty() || c.Leases != nil && !c.Leases.Empty()
+}
+
+// Forget drops that state for keys that a caller has tried to delete. err is how that ended.
+func (c *Chain) Forget(id engine.Identity, keys []string, err error) {
+	for _, key := range keys {
+		if c.Policy != nil {
+			engine.Forget(c.Policy.Local, id, key, err)
+		}
+		if c.Leases != nil {
+			engine.Forget(c.Leases, id, key, err)
+		}
+	}
+}
+
+// withCharges allocates only if some calls have charges and others have none.
+func withCharges(calls []*engine.Call) []*engine.Call {
+	var kept []*engine.Call
+	for i, c := range calls {
+		switch {
+		case len(c.Charges) == 0 && kept == nil:
+			kept = calls[:i:i]
+		case len(c.Charges) > 0 && kept != nil:
+			kept = append(kept, c)
+		}
+	}
+	if kept == nil {
+		return calls
+	}
+	return kept
+}
