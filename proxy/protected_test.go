@@ -16,6 +16,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/policy"
 	"github.com/cellproxy/cellproxy/internal/resp"
 )
 
@@ -119,7 +120,7 @@ func TestProtectedMode(t *testing.T) {
 		{"an open Redis, unprotected", Config{Upstream: open, Unprotected: true}, otherHost, served},
 		{"a Redis with a password", Config{Upstream: locked}, otherHost, signedIn},
 		{"an outage", Config{Upstream: down.Addr, OnOutage: "allow"}, otherHost, refused},
-		{"an outage of a Redis with a password", Config{Upstream: "redis://:pw@" + down.Addr, OnOutage: "allow"}, otherHost, "-Cell -ERR -Cell"},
+		{"an outage of a Redis with a password", Config{Upstream: "redis://:pw@" + down.Addr, OnOutage: "allow"}, otherHost, "-Cell -LOADING -Cell"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			conn := joinAs(t, startServer(t, tt.config), tt.peer)
@@ -178,14 +179,13 @@ func TestAPanicCostsOneConnection(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			var log bytes.Buffer
 			s := startServer(t, Config{Upstream: tt.upstream, Log: slog.New(slog.NewTextHandler(&log, nil))})
-			next := s.engine.Store
-			s.engine.Store = engine.StoreFunc(func(r *engine.Request) {
-				if r.Calls[0].Key() == "bug" {
-					panic("a bug")
-				}
-				next.Decide(r)
-			})
+			// Wherever a call is decided, the policy asks this if the call fails, as a throttle of a log does.
+			s.engine.Policy = policy.New(policy.Error, 0)
+			s.engine.Trusted = func(engine.Credentials) bool { panic("a bug") }
 			victim, bystander := joinAs(t, s, "::1"), joinAs(t, s, "::1")
+			if got := converse(bystander, "CL.LIMIT bug 9 1h USING log"); got != "*6" {
+				t.Fatal(got)
+			}
 			if got := converse(victim, tt.request); got != "closed" {
 				t.Errorf("the client that met the panic: %s", got)
 			}

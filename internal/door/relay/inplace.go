@@ -37,6 +37,7 @@ func (s *sender) sendInPlace(call *callInPlace, key *string) {
 		s.noteKey(hashKey(charge.Key))
 	}
 	out.expect(reply)
+	out.calls = append(out.calls, call)
 	s.unconfirmed.callsInPlace++
 	s.unconfirmed.modifiesNext = false
 }

@@ -132,7 +132,7 @@ func wasDeclined(c *engine.Call) bool { return c.Err != nil && errors.Is(c.Err, 
 // commands. One that the lanes declined goes there in place.
 func (s *sender) interleave() {
 	others, waiting := s.outgoing, &s.laneCalls
-	s.outgoing = outgoing{replies: make([]pendingReply, 0, len(others.replies)+len(waiting.positions)+1), bytes: others.bytes}
+	s.outgoing = outgoing{replies: make([]pendingReply, 0, len(others.replies)+len(waiting.positions)+1), calls: others.calls, bytes: others.bytes}
 	out := &s.outgoing
 	texts := make([]byte, 0, 32*len(waiting.positions))
 	var copied position // how much of others is in out

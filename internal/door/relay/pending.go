@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/command"
@@ -48,6 +49,8 @@ type callInPlace struct {
 	*engine.Call
 	command *command.Command
 	since   time.Time
+	// written is when the sender wrote the script call, or nil until it does.
+	written atomic.Pointer[time.Time]
 }
 
 // totals are running counts of what a sender has flushed, or its receiver has answered.

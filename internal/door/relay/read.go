@@ -73,13 +73,20 @@ func (r *receiver) setDeadline() {
 // afterTimeout is for a read that ran out of time, or that the sender cut short.
 func (r *receiver) afterTimeout() {
 	expired := !r.deadline.IsZero() && !time.Now().Before(r.deadline)
-	if expired && !r.redis.Readable() {
-		r.progress.late += r.failCalls(r.redis.Node.Unanswered(r.waitingSince, r.session().Identity))
-	}
-	if expired {
-		r.waitingSince = time.Time{}
-	}
 	r.deadline = longAgo // whatever it is now, it needs setting
+	if !expired {
+		return
+	}
+	since := r.waitingSince
+	r.waitingSince = time.Time{}
+	// Only Redis's silence is an outage, and not the time that a starved sender took to write.
+	switch written := r.pending.head().call.written.Load(); {
+	case written == nil || r.redis.Readable():
+	case written.After(since):
+		r.waitingSince = *written
+	default:
+		r.progress.late += r.failCalls(r.redis.Node.Unanswered(since, r.session().Identity))
+	}
 }
 
 // failCalls gives an outage to the limiter calls at the head of the queue, and

@@ -71,6 +71,8 @@ type outgoing struct {
 	// mergeFrom is the first entry that later replies may be merged into. A limiter
 	// call's reply goes before it, so earlier entries must stay as they are.
 	mergeFrom int
+	// calls are those in place among the requests.
+	calls []*callInPlace
 	// bytes is the memory that the replies hold while they are pending.
 	bytes int
 }

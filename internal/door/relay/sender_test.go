@@ -16,6 +16,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/client"
 	"github.com/cellproxy/cellproxy/internal/door/outbox"
 	"github.com/cellproxy/cellproxy/internal/door/session"
+	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/engine/chain"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/metrics"
@@ -99,5 +100,24 @@ func TestAClientThatLostRequestsGetsNoNewConnectionOrAnswer(t *testing.T) {
 	})
 	if got, err := io.ReadAll(conn); len(got) > 0 || err != nil {
 		t.Errorf("got %q, %v; want only the end", got, err)
+	}
+}
+
+func TestACallInPlaceThatIsWrittenLateIsNoOutage(t *testing.T) {
+	conn := connect(t, testredis.Start(t), func(s *sender) {
+		s.door.Timeout = time.Second
+		limiter, c := command.Find([]byte("cl.throttle")), new(engine.Call)
+		limiter.Read(&resp.Request{Args: strings.Fields("CL.THROTTLE k 9 1 1")}, nil, c)
+		s.sendInPlace(&callInPlace{Call: c, command: limiter, since: time.Now()}, nil)
+		if err := s.tellReceiver(); err != nil {
+			t.Error(err)
+		}
+		time.Sleep(s.door.Timeout * 3 / 2)
+		if err := s.write(); err != nil {
+			t.Error(err)
+		}
+	})
+	if got, err := bufio.NewReader(conn).ReadString('\n'); got != "*5\r\n" {
+		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -35,6 +35,10 @@ func (s *sender) write() error {
 		return nil
 	}
 	s.wroteAt = time.Now()
+	for _, call := range s.outgoing.calls {
+		call.written.Store(new(s.wroteAt))
+	}
+	s.outgoing.calls = nil
 	if _, err := s.redis.Write(request); err == nil {
 		return nil
 	}
