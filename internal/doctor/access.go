@@ -12,13 +12,12 @@ import (
 
 // connect reports whether the exam has a connection that Redis serves.
 func (e *exam) connect(addr string) bool {
-	conn, err := e.visit.Connect(addr)
+	conn, err := e.redis.Connect(addr)
 	if err == nil && !conn.Accepted {
 		err = &upstream.Refusal{Reply: rediserr.NoAuth}
 	}
 	if err != nil {
-		secure, _ := e.visit.TLS()
-		topic, remedy := diagnose(err, secure)
+		topic, remedy := diagnose(err, e.redis.Secure())
 		e.note(Failure, topic, remedy, "%s: %s", addr, err)
 		return false
 	}
@@ -48,13 +47,13 @@ func diagnose(err error, secure bool) (topic, remedy string) {
 
 func (e *exam) noteAccess(addr string) {
 	e.note(Good, "connection", "", "%s", addr)
-	switch used, checked := e.visit.TLS(); {
-	case checked:
-		e.note(Good, "TLS", "", "the certificate is trusted")
-	case used:
+	switch {
+	case e.redis.Unverified():
 		e.note(Warning, "TLS", "Give --upstream-ca instead, if the provider has an authority.", "the certificate is not checked")
+	case e.redis.Secure():
+		e.note(Good, "TLS", "", "the certificate is trusted")
 	default:
 		e.note(Good, "TLS", "", "not used")
 	}
-	e.note(Good, "sign-in", "", "as %s", e.visit.User())
+	e.note(Good, "sign-in", "", "as %s", e.redis.Identity().Name())
 }

@@ -12,7 +12,7 @@ import (
 
 // An exam is the work on one connection.
 type exam struct {
-	visit     *upstream.Visit
+	redis     upstream.Inspector
 	keyPrefix string
 	conn      *upstream.Conn
 	report    Report
@@ -22,13 +22,13 @@ type exam struct {
 // It waits config.Timeout for each reply, and gives a server up at its first silence.
 // The error is for settings that cannot be used at all.
 func Examine(config upstream.Config, keyPrefix string) (Report, error) {
-	visit, err := upstream.NewVisit(config)
+	redis, err := upstream.NewInspector(config)
 	if err != nil {
 		return nil, err
 	}
-	defer visit.Close()
-	e := &exam{visit: visit, keyPrefix: keyPrefix + "cellproxy:doctor:" + rand.Text()}
-	addr, err := visit.First()
+	defer redis.Close()
+	e := &exam{redis: redis, keyPrefix: keyPrefix + "cellproxy:doctor:" + rand.Text()}
+	addr, err := redis.First()
 	if err != nil {
 		e.note(Failure, "sentinel", "Check master_name, the sentinels' addresses, and their password before the @.", "none names the master: %s", err)
 	} else if e.connect(addr) {
@@ -49,7 +49,7 @@ func (e *exam) note(grade Grade, topic, remedy, format string, args ...any) {
 	for i, arg := range args {
 		switch arg.(type) {
 		case string, error:
-			args[i] = printable(fmt.Sprint(arg), e.visit.Passwords())
+			args[i] = printable(fmt.Sprint(arg), e.redis.Passwords())
 		}
 	}
 	e.report = append(e.report, Finding{grade, topic, fmt.Sprintf(format, args...), remedy})

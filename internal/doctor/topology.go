@@ -14,7 +14,7 @@ import (
 // checkTopology goes on to check each master that it finds.
 func (e *exam) checkTopology() {
 	if nodes := e.ask("CLUSTER", "NODES"); !nodes.IsError() {
-		e.checkCluster(e.visit.Shards(e.conn, nodes))
+		e.checkCluster(e.redis.Shards(e.conn, nodes))
 		return
 	}
 	key := e.keyPrefix + "{a}"
@@ -28,8 +28,8 @@ func (e *exam) checkTopology() {
 		}
 	case rediserr.HasCode(spread, "CROSSSLOT"):
 		e.note(Good, "topology", "", "scripts keep to one slot, so AND is atomic only for keys with one {hash tag}")
-	case e.visit.MasterName() != "":
-		e.note(Good, "topology", "", "the master %s, by Sentinel", e.visit.MasterName())
+	case e.redis.MasterName() != "":
+		e.note(Good, "topology", "", "the master %s, by Sentinel", e.redis.MasterName())
 	default:
 		e.note(Good, "topology", "", "one server")
 	}
@@ -45,7 +45,7 @@ func (e *exam) checkCluster(shards []upstream.Shard) {
 			unserved -= span[1] - span[0] + 1
 		}
 		master := &masters[i]
-		master.visit = e.visit
+		master.redis = e.redis
 		all.Go(func() {
 			if master.connect(shard.Addr) {
 				master.checkMaster(keyIn(shard, e.keyPrefix))

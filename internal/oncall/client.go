@@ -14,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
-	"github.com/cellproxy/cellproxy/internal/store/redis/upstream"
+	"github.com/cellproxy/cellproxy/internal/store/redis/endpoint"
 )
 
 // Access is what a client needs besides an address.
@@ -40,7 +40,7 @@ type Proxy struct {
 
 // NewProxy takes host:port, unix:PATH or a Redis URL.
 func NewProxy(addr string, access Access) (*Proxy, error) {
-	o, ok := upstream.ClientOptions(addr)
+	o, ok := endpoint.ClientOptions(addr)
 	if !ok {
 		return nil, errors.New("--addr is not the address of one server: use host:port, unix:PATH, " +
 			"redis://user:password@host:port/db or rediss://..., and percent-escape a password")

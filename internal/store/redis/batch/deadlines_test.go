@@ -40,7 +40,7 @@ func slowQueue(latency, perKey time.Duration) (*batch.Queue, *slowServer) {
 	s := &slowServer{latency: latency, perKey: perKey, turn: make(chan struct{}, 1)}
 	return &batch.Queue{
 		Conn: s, MaxRounds: 32, Pace: func() batch.Pace { return batch.Pace{Spacing: time.Second / 32} },
-		Blame: func(time.Time) error { return errSilent },
+		TimeoutError: func(time.Time) error { return errSilent },
 	}, s
 }
 
@@ -143,7 +143,7 @@ func TestRoundsFollowTheDistanceAndTheLoad(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			q, _ := slowQueue(tt.distance, 3*time.Microsecond)
 			var rounds atomic.Int64
-			q.Pace = func() batch.Pace { return batch.Pace{Distance: tt.distance, Spacing: time.Second / 32} }
+			q.Pace = func() batch.Pace { return batch.Pace{RTT: tt.distance, Spacing: time.Second / 32} }
 			q.Observe = func(int, batch.Outcome) { rounds.Add(1) }
 			waits := make([]time.Duration, 1000)
 			var callers sync.WaitGroup

@@ -20,8 +20,8 @@ const (
 
 // A Pace is how the time of a round trip bears on a queue.
 type Pace struct {
-	// Distance is the time of a round trip to an idle server.
-	Distance time.Duration
+	// RTT is the time of a round trip to an idle server.
+	RTT time.Duration
 	// Spacing is how long jobs wait for the newest round to come back, however
 	// slow that is, before they start another beside it.
 	Spacing time.Duration
@@ -59,12 +59,12 @@ func (p Pace) gap(flying, maxRounds, load, queued int) (wait time.Duration, ever
 	// The rest of a round trip is the network's, and Redis is idle for it.
 	work := time.Duration(flying+1)*roundCost + time.Duration(load)*loadCost
 	switch {
-	case queued >= overlapCalls && work < p.Distance:
+	case queued >= overlapCalls && work < p.RTT:
 		return 0, true
-	case work < p.Distance/4 && flying < maxRounds/2:
+	case work < p.RTT/4 && flying < maxRounds/2:
 		return 0, true
-	case work < p.Distance/4:
-		return 2 * p.Distance / time.Duration(maxRounds), true // so that the rounds last for the whole trip
+	case work < p.RTT/4:
+		return 2 * p.RTT / time.Duration(maxRounds), true // so that the rounds last for the whole trip
 	}
 	return p.Spacing, load < maxLoad
 }

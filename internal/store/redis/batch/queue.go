@@ -60,11 +60,11 @@ type Queue struct {
 	Group func(key string) uint64
 	// Observe is told the number of calls in each script call that Redis served.
 	Observe func(calls int, out Outcome)
-	// Blame returns the error for a job whose time has run out, while Redis has
+	// TimeoutError returns the error for a job whose time has run out, while Redis has
 	// owed a reply for most of that time: since sent. Any other job that runs out
 	// of time has waited for the queue's own backlog, and gets engine.ErrOverloaded.
 	// It returns nil while it cannot yet tell whose fault the wait is, and is soon asked again.
-	Blame func(sent time.Time) error
+	TimeoutError func(sent time.Time) error
 
 	mu       sync.Mutex
 	fresh    jobList
@@ -183,11 +183,11 @@ func (q *Queue) owedSince(j *Job, now time.Time) (sent time.Time, mostly bool) {
 }
 
 // cause is the error for a job whose time has run out. It is nil if the job
-// should wait a little longer, for Blame to find out.
+// should wait a little longer, for TimeoutError to find out.
 func (q *Queue) cause(j *Job, now time.Time) error {
 	since, mostly := q.owedSince(j, now)
-	if !mostly || q.Blame == nil {
+	if !mostly || q.TimeoutError == nil {
 		return engine.ErrOverloaded
 	}
-	return q.Blame(since)
+	return q.TimeoutError(since)
 }

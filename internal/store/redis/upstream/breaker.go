@@ -3,7 +3,6 @@ package upstream
 import (
 	"errors"
 	"log/slog"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,37 +10,37 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// A health is how a node is doing. The breaker is open from stalled on.
+// A state is how a server is doing. The breaker is open from halfOpen on.
 //
 //	           a refusal                      a timeout
-//	serving ◄────────────► refusing      any ───────────► silent
+//	serving ◄────────────► refusing      any ───────────► timedOut
 //	   ▲  ▲   2 s with none                                 │ any answer
-//	   │  └───────────────────────────────── stalled ◄──────┘
+//	   │  └──────────────────────────────── halfOpen ◄──────┘
 //	   │          a script is answered
 //	   └───────── down ◄───────── any
 //	    any answer      a refused dial
-type health int32
+type state int32
 
 const (
-	serving  health = iota
-	refusing        // it answers, but is loading, read-only or full
-	stalled         // it answers PING, but may hold scripts back, as under CLIENT PAUSE WRITE
-	down            // connecting fails quickly
-	silent          // connecting or asking times out
+	serving  state = iota
+	refusing       // it answers, but is loading, read-only or full
+	halfOpen       // it answers PING, but may hold scripts back, as under CLIENT PAUSE WRITE
+	down           // connecting fails quickly
+	timedOut       // connecting or asking times out
 )
 
 const (
 	// A node that is down fails quickly, so callers may find its recovery themselves.
 	redialPause = 10 * time.Millisecond
 	// A node serves again when it has refused nothing for this long.
-	refusalMemory = 2 * time.Second
+	recoveryDelay = 2 * time.Second
 )
 
 // A breaker spares callers the wait for a node that is known to be out of reach.
 type breaker struct {
-	log   *slog.Logger
-	gauge prometheus.Gauge
-	state atomic.Int32
+	log     *slog.Logger
+	gauge   prometheus.Gauge
+	current atomic.Int32
 
 	mu    sync.Mutex
 	cause *Outage
@@ -51,13 +50,13 @@ type breaker struct {
 	since      time.Time // of the last refusal or try
 }
 
-func (b *breaker) health() health { return health(b.state.Load()) }
+func (b *breaker) state() state { return state(b.current.Load()) }
 
-// move reports only a change that the metric shows.
-func (b *breaker) move(to health, cause error) {
-	from := health(b.state.Swap(int32(to)))
+// move logs only a change that the metric shows. The caller holds b.mu.
+func (b *breaker) move(to state, cause error) {
+	from := state(b.current.Swap(int32(to)))
 	b.since = time.Now()
-	if min(from, stalled) == min(to, stalled) {
+	if min(from, halfOpen) == min(to, halfOpen) {
 		return
 	}
 	b.setGauge()
@@ -72,7 +71,7 @@ func (b *breaker) move(to health, cause error) {
 }
 
 func (b *breaker) setGauge() {
-	level := min(b.health(), stalled)
+	level := min(b.state(), halfOpen)
 	if b.connectErr != nil {
 		level = max(level, refusing)
 	}
@@ -100,12 +99,12 @@ func (b *breaker) lastConnectErr() error {
 
 // mayDial returns the outage while a new connection is not worth trying.
 func (b *breaker) mayDial() error {
-	if b.health() < down {
+	if b.state() < down {
 		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch now := b.health(); {
+	switch now := b.state(); {
 	case now < down:
 		return nil
 	case now == down && time.Since(b.since) > redialPause:
@@ -117,7 +116,7 @@ func (b *breaker) mayDial() error {
 
 // mayCall returns the outage while a limiter call would wait a whole timeout to find it.
 func (b *breaker) mayCall() error {
-	if now := b.health(); now != stalled && now != silent {
+	if now := b.state(); now != halfOpen && now != timedOut {
 		return nil
 	}
 	b.mu.Lock()
@@ -129,13 +128,13 @@ var errLoading = &Outage{errors.New("it is loading its data")}
 
 // mayRead returns the outage while even commands that write nothing would fail or wait.
 func (b *breaker) mayRead() error {
-	if b.health() == serving {
+	if b.state() == serving {
 		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch now := b.health(); {
-	case now >= stalled:
+	switch now := b.state(); {
+	case now >= halfOpen:
 		return b.cause
 	case now == refusing && b.refusal == "LOADING":
 		return errLoading
@@ -143,30 +142,32 @@ func (b *breaker) mayRead() error {
 	return nil
 }
 
+// trip opens the breaker, and returns the error that calls get while it is open.
 func (b *breaker) trip(cause error) *Outage {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.cause = &Outage{cause}
 	if isTimeout(cause) {
-		b.move(silent, cause)
+		b.move(timedOut, cause)
 	} else {
 		b.move(down, cause)
 	}
 	return b.cause
 }
 
-// reached notes that the node has answered something in time.
-func (b *breaker) reached() {
-	if b.health() >= down {
-		b.shift(down, serving)
-		b.shift(silent, stalled)
+// answered notes that the node has answered something in time.
+func (b *breaker) answered() {
+	if b.state() >= down {
+		b.moveFrom(down, serving)
+		b.moveFrom(timedOut, halfOpen)
 	}
 }
 
+// refused notes that the node has turned a write away with an error code such as OOM.
 func (b *breaker) refused(code string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.health() <= refusing {
+	if b.state() <= refusing {
 		b.refusal = code
 		b.move(refusing, errors.New(code))
 	}
@@ -175,20 +176,15 @@ func (b *breaker) refused(code string) {
 func (b *breaker) forgetRefusal() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.health() == refusing && time.Since(b.since) > refusalMemory {
+	if b.state() == refusing && time.Since(b.since) > recoveryDelay {
 		b.move(serving, nil)
 	}
 }
 
-func (b *breaker) shift(from, to health) {
+func (b *breaker) moveFrom(from, to state) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.health() == from {
+	if b.state() == from {
 		b.move(to, nil)
 	}
-}
-
-func isTimeout(err error) bool {
-	timeout, ok := errors.AsType[net.Error](err)
-	return ok && timeout.Timeout()
 }

@@ -9,85 +9,24 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/redis/batch"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
-	"github.com/cellproxy/cellproxy/internal/store/redis/slot"
 )
 
-// Decide implements engine.Store. It takes calls to the lanes of the nodes that
-// own their keys, a job at a time. Each job has the whole timeout.
-func (u *Upstream) Decide(r *engine.Request) {
-	d := dispatchers.Get().(*dispatcher)
-	defer dispatchers.Put(d)
-	d.up, d.identity = u, r.Identity
-	r.Fail(engine.Redis, nil)
-	for calls := r.Calls; len(calls) > 0; {
-		n := batch.JobSize(calls)
-		if scattered := slices.IndexFunc(calls[:n], u.Scattered); scattered == 0 {
-			n = 1
-			d.split(calls[0])
-		} else {
-			if scattered > 0 {
-				n = scattered
-			}
-			d.follow(calls[:n])
-		}
-		calls = calls[n:]
-	}
-	if r.Identity.Own {
-		for _, c := range r.Calls {
-			failIfDeclined(c)
-		}
-	}
-}
-
-// failIfDeclined is for a call that cannot go in place.
-func failIfDeclined(c *engine.Call) {
-	if noLane, ok := errors.AsType[*NoLane](c.Err); ok {
-		c.Err = noLane.Cause
-	}
-}
-
-// Scattered reports whether a call's keys cannot be in one script call.
-func (u *Upstream) Scattered(c *engine.Call) bool {
-	for i := 1; i < len(c.Charges); i++ {
-		if u.group(c.Charges[i].Key) != u.group(c.Key()) {
-			return true
-		}
-	}
-	return false
-}
-
-// group is the same for keys that can be in one script call.
-func (u *Upstream) group(key string) uint64 {
-	if u.slotted.Load() {
-		return uint64(slot.Of(key))
-	}
-	return 0
-}
-
-// NoteSlots learns from an error that scripts must keep to one slot. Some
-// providers' clusters show that, and nothing else, behind a single address.
-func (u *Upstream) NoteSlots(err error) {
-	if rediserr.HasCode(err, "CROSSSLOT") && !u.slotted.Swap(true) {
-		u.log.Info("Redis keeps each script to one slot, so calls are batched by slot")
-	}
-}
-
-// A dispatcher is the working memory of one request.
+// A dispatcher takes the calls of one request to their nodes.
 type dispatcher struct {
-	up       *Upstream
+	up       *topology
 	identity engine.Identity
 	deadline time.Time
-	parcels  []*parcel
-	used     int // how many of parcels
+	jobs     []*nodeJob
+	used     int // how many of jobs are in use; the rest are kept for their memory
 }
 
 var dispatchers = sync.Pool{New: func() any { return new(dispatcher) }}
 
-// A parcel is the calls that go to one lane.
-type parcel struct {
+// A nodeJob is the calls that go to one lane.
+type nodeJob struct {
 	batch.Job
 	node   *Node
-	asking bool
+	asking bool // Redis has sent them to the node with ASK
 	lane   *lane
 }
 
@@ -99,43 +38,61 @@ type retry struct {
 
 var errSlowLane = &NoLane{Cause: errors.New("it is still connecting")}
 
+// decide takes the calls a job at a time. Each job has the whole timeout.
+func (d *dispatcher) decide(calls []*engine.Call) {
+	for len(calls) > 0 {
+		n := batch.JobSize(calls)
+		if crossSlot := slices.IndexFunc(calls[:n], d.up.Scattered); crossSlot == 0 {
+			n = 1
+			d.split(calls[0])
+		} else {
+			if crossSlot > 0 {
+				n = crossSlot
+			}
+			d.decideJob(calls[:n])
+		}
+		calls = calls[n:]
+	}
+}
+
 // split decides a call key by key.
 func (d *dispatcher) split(whole *engine.Call) {
 	inner := dispatcher{up: d.up, identity: d.identity}
 	engine.Split(whole, func(parts []*engine.Call) {
-		// Parts may need different scripts. Each job has a timeout of its own, or a silent
-		// node would leave none for the others.
-		for rest := parts; len(rest) > 0; {
-			n := batch.JobSize(rest)
-			inner.follow(rest[:n])
-			rest = rest[n:]
-		}
-		for _, part := range parts {
-			failIfDeclined(part) // other parts may have been charged
-		}
+		inner.decide(parts)
+		failDeclined(parts) // other parts may have been charged
 	})
 }
 
-// follow decides calls that make one job, wherever Redis sends them.
-func (d *dispatcher) follow(calls []*engine.Call) {
-	d.deadline = time.Now().Add(d.up.timeout)
+// failDeclined is for calls that cannot go on a client's own connection when no lane takes them.
+func failDeclined(calls []*engine.Call) {
+	for _, c := range calls {
+		if noLane, ok := errors.AsType[*NoLane](c.Err); ok {
+			c.Err = noLane.Cause
+		}
+	}
+}
+
+// decideJob decides calls that make one job, wherever Redis sends them.
+func (d *dispatcher) decideJob(calls []*engine.Call) {
+	d.deadline = time.Now().Add(d.up.Timeout)
 	if d.up.Clustered() {
 		for _, c := range calls {
 			d.assign(retry{call: c})
 		}
 	} else {
-		p := d.parcelFor(d.up.Default(), false)
-		p.Calls = append(p.Calls, calls...)
+		job := d.jobFor(d.up.Default(), false)
+		job.Calls = append(job.Calls, calls...)
 	}
 	for try := 0; ; try++ {
-		retries := d.deliver(try)
+		retries := d.sendJobs(try)
 		if len(retries) == 0 {
 			return
 		}
 		// The first redirects are normal, and are followed at once, even by a call that has
 		// spent its time in a queue. After them, the cluster needs time.
 		pause := time.Duration(max(0, try-2)) * time.Millisecond
-		if least := d.up.timeout / 8; pause == 0 && time.Until(d.deadline) < least {
+		if least := d.up.Timeout / 8; pause == 0 && time.Until(d.deadline) < least {
 			d.deadline = time.Now().Add(least)
 		} else if pause > 0 && time.Until(d.deadline) <= pause {
 			for _, r := range retries {
@@ -152,65 +109,66 @@ func (d *dispatcher) follow(calls []*engine.Call) {
 	}
 }
 
+// assign adds a call to the job for its node.
 func (d *dispatcher) assign(r retry) {
 	node := r.ask
 	if node == nil {
 		node = d.up.Owner(r.call.Key())
 	}
-	p := d.parcelFor(node, r.ask != nil)
-	p.Calls = append(p.Calls, r.call)
+	job := d.jobFor(node, r.ask != nil)
+	job.Calls = append(job.Calls, r.call)
 }
 
-func (d *dispatcher) parcelFor(node *Node, asking bool) *parcel {
-	for _, p := range d.parcels[:d.used] {
-		if p.node == node && p.asking == asking {
-			return p
+func (d *dispatcher) jobFor(node *Node, asking bool) *nodeJob {
+	for _, job := range d.jobs[:d.used] {
+		if job.node == node && job.asking == asking {
+			return job
 		}
 	}
-	if d.used == len(d.parcels) {
-		d.parcels = append(d.parcels, &parcel{Job: batch.Job{Done: make(chan struct{}, 1)}})
+	if d.used == len(d.jobs) {
+		d.jobs = append(d.jobs, &nodeJob{Job: batch.Job{Done: make(chan struct{}, 1)}})
 	}
-	p := d.parcels[d.used]
+	job := d.jobs[d.used]
 	d.used++
-	p.node, p.asking, p.Calls = node, asking, p.Calls[:0]
-	return p
+	job.node, job.asking, job.Calls = node, asking, job.Calls[:0]
+	return job
 }
 
-// deliver sends every parcel, waits for all, and returns what must be sent again.
-func (d *dispatcher) deliver(try int) (retries []retry) {
-	parcels := d.parcels[:d.used]
+// sendJobs sends every nodeJob, waits for all, and returns what must be sent again.
+func (d *dispatcher) sendJobs(try int) (retries []retry) {
+	jobs := d.jobs[:d.used]
 	d.used = 0
-	for _, p := range parcels {
-		if err := d.submit(p); err != nil {
-			for _, c := range p.Calls {
+	for _, job := range jobs {
+		if err := d.submit(job); err != nil {
+			for _, c := range job.Calls {
 				c.Err = err
 			}
 		}
 	}
-	for _, p := range parcels {
-		if p.lane != nil {
-			<-p.Done
-			p.lane.users.Add(-1)
+	for _, job := range jobs {
+		if job.lane != nil {
+			<-job.Done
+			job.lane.users.Add(-1)
 		}
-		for _, c := range p.Calls {
+		for _, c := range job.Calls {
 			if c.Err == nil {
 				continue
 			}
-			if again, ask := d.review(c, p.node, try); again {
+			if again, ask := d.shouldRetry(c, job.node, try); again {
 				retries = append(retries, retry{c, ask})
 			}
 		}
-		clear(p.Calls)
-		p.node, p.lane = nil, nil
+		clear(job.Calls)
+		job.node, job.lane = nil, nil
 	}
 	return retries
 }
 
-func (d *dispatcher) submit(p *parcel) error {
-	if p.node == nil {
+func (d *dispatcher) submit(job *nodeJob) error {
+	if job.node == nil {
 		return errNoNode
 	}
-	l, err := p.node.lane(d.identity, p.asking)
+	l, err := job.node.lanes.get(d.identity, job.asking)
 	if err != nil {
 		return err
 	}
@@ -219,14 +177,14 @@ func (d *dispatcher) submit(p *parcel) error {
 		l.users.Add(-1)
 		return errSlowLane
 	}
-	p.lane, p.Deadline = l, d.deadline
-	l.queue.Submit(&p.Job)
+	job.lane, job.Deadline = l, d.deadline
+	l.queue.Submit(&job.Job)
 	return nil
 }
 
-// review says whether a call that failed has surely not run, and may do better
+// shouldRetry says whether a call that failed has surely not run, and may do better
 // if it is sent again.
-func (d *dispatcher) review(c *engine.Call, from *Node, try int) (again bool, ask *Node) {
+func (d *dispatcher) shouldRetry(c *engine.Call, from *Node, try int) (again bool, ask *Node) {
 	if noLane, ok := errors.AsType[*NoLane](c.Err); ok {
 		// The lane may have tried another client's credentials, which have expired.
 		return noLane.tried != nil && *noLane.tried != d.identity.Credentials, nil

@@ -2,9 +2,10 @@ package upstream
 
 import (
 	"errors"
-	"fmt"
+	"net"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
@@ -35,10 +36,36 @@ func (n *NoLane) Is(target error) bool { return target == engine.ErrDeclined }
 // though Redis serves those that it has.
 var ErrNoConnection = errors.New("cellproxy cannot open another connection to Redis")
 
-func noConnection(cause error) error { return fmt.Errorf("%w: %w", ErrNoConnection, cause) }
+// IsMaxClients reports whether Open failed because Redis has all the clients it takes.
+func IsMaxClients(err error) bool { return rediserr.OutageKind(err) == rediserr.MaxClients }
 
 var (
 	errNoNode    = &Outage{errors.New("no sentinel has named a master, or the node has left its cluster")}
 	errRetired   = &Outage{errors.New("the node is no longer in use")}
+	errHungUp    = errors.New("it did not complete a new connection")
 	errRedirects = &Outage{errors.New("the cluster's nodes disagree on who has the key")}
 )
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout()
+}
+
+func isDial(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// errorOf returns a reply as an error, if it is one.
+func errorOf(reply resp.Value) error {
+	if !reply.IsError() {
+		return nil
+	}
+	return rediserr.New(reply.Text)
+}
+
+// forbidden reports whether another user might get a better reply.
+func forbidden(reply resp.Value) bool {
+	err := errorOf(reply)
+	return rediserr.BadCredentials(err) || rediserr.HasCode(err, "NOPERM")
+}

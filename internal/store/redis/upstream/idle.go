@@ -12,20 +12,21 @@ const (
 	maxIdle = 15 * time.Second
 	// A connection is kept alive this many times within the time that Redis is known to allow.
 	idleMargin = 16
-	// A server that turns the silent connection away is asked again after this.
-	silencePause = 10 * time.Second
+	// A server that closes the probe's connection is asked again after this.
+	idleProbePause = 10 * time.Second
 )
 
-// silence finds how long Redis lets a connection idle, by keeping one that
-// never speaks. Managed servers refuse CONFIG GET.
-type silence struct {
-	once  sync.Once
-	since atomic.Pointer[time.Time] // nil while there is no connection
+// An idleProbe finds how long Redis lets a connection idle, by keeping one that
+// never sends anything. Managed servers refuse CONFIG GET.
+type idleProbe struct {
+	server *server
+	once   sync.Once
+	since  atomic.Pointer[time.Time] // nil while there is no connection
 }
 
-// SafeIdle is how long a connection may be silent, well clear of Redis's idle timeout.
-func (n *Node) SafeIdle(now time.Time) time.Duration {
-	since := n.silence.since.Load()
+// SafeIdle is how long a connection may go unused, well clear of Redis's idle timeout.
+func (p *idleProbe) SafeIdle(now time.Time) time.Duration {
+	since := p.since.Load()
 	if since == nil {
 		return minIdle
 	}
@@ -33,22 +34,21 @@ func (n *Node) SafeIdle(now time.Time) time.Duration {
 }
 
 // LearnIdle lets SafeIdle grow from now on, at the price of one connection.
-func (n *Node) LearnIdle() {
-	n.silence.once.Do(func() { n.up.spawnSafely(n.keepSilence) })
-}
+func (p *idleProbe) LearnIdle() { p.once.Do(func() { p.server.up.spawn(p.run) }) }
 
-func (n *Node) keepSilence() {
+func (p *idleProbe) run() {
 	for {
-		if c, err := n.dial(silencePause); err == nil {
-			n.silence.since.Store(new(time.Now()))
-			_, _ = c.Read(make([]byte, 1)) // anything but silence ends it
-			n.silence.since.Store(nil)
+		if c, err := p.server.dial(idleProbePause); err == nil {
+			c.clearTimeout()
+			p.since.Store(new(time.Now()))
+			_, _ = c.Read(make([]byte, 1)) // returns when Redis ends the connection
+			p.since.Store(nil)
 			_ = c.Close()
 		}
 		select {
-		case <-n.ctx.Done():
+		case <-p.server.ctx.Done():
 			return
-		case <-time.After(silencePause):
+		case <-time.After(idleProbePause):
 		}
 	}
 }

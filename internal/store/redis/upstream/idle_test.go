@@ -1,26 +1,15 @@
 package upstream
 
 import (
-	"log/slog"
-	"os"
 	"testing"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
-	"github.com/cellproxy/cellproxy/internal/metrics"
 )
-
-func TestMain(m *testing.M) { os.Exit(testredis.Main(m)) }
 
 func TestSafeIdleGrowsUntilRedisClosesASilentConnection(t *testing.T) {
 	server := testredis.Start(t)
-	u, err := New(Config{URL: server.Addr, Log: slog.New(slog.DiscardHandler), Metrics: metrics.New(func() float64 { return 0 })})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer u.Close()
-	n := u.newNode(server.Addr)
-	defer n.retire()
+	n := unstarted(t, Config{URL: server.Addr}).node(server.Addr)
 	await := func(want time.Duration) {
 		t.Helper()
 		for start := time.Now(); n.SafeIdle(start.Add(time.Hour)) != want; time.Sleep(5 * time.Millisecond) {
@@ -32,7 +21,7 @@ func TestSafeIdleGrowsUntilRedisClosesASilentConnection(t *testing.T) {
 	await(minIdle)
 	n.LearnIdle()
 	await(maxIdle)
-	if got := n.SafeIdle(n.silence.since.Load().Add(32 * time.Second)); got != 2*time.Second {
+	if got := n.SafeIdle(n.idleProbe.since.Load().Add(32 * time.Second)); got != 2*time.Second {
 		t.Errorf("after 32 s of silence: %v", got)
 	}
 	if err := server.Client(t).ConfigSet(t.Context(), "timeout", "1").Err(); err != nil {

@@ -15,36 +15,37 @@ import (
 const maxRounds = 32
 
 // A lane carries the limiter calls of all clients with the same rights to one
-// node. It has one connection, which it makes when it is first used.
+// server. It has one connection, which it makes when it is first used.
 type lane struct {
 	queue  batch.Queue
-	node   *Node
-	asking bool
-	users  atomic.Int32
+	server *server
+	idle   *idleProbe
+	asking bool         // it is for keys in a slot that the server is importing
+	users  atomic.Int32 // how many callers have it in hand
 
-	// These are guarded by the node's lock.
+	// mu guards the next three fields. All of a server's lanes share it, so that a call takes one lock.
+	mu       *sync.Mutex
 	identity engine.Identity // its latest caller's, with which it signs in
 	refusals map[engine.Credentials]*NoLane
-	used     bool // since the last look for idle lanes
-	lastUsed time.Time
+	lastUsed time.Time // zero if it has been used since the last health check
 
 	// sending is held while connecting and writing, and guards request.
-	sending sync.Mutex
-	request []byte
-	pipe    atomic.Pointer[pipe] // nil while it is not connected
+	sending  sync.Mutex
+	request  []byte
+	pipeline atomic.Pointer[pipeline] // nil while it is not connected
 }
 
-func newLane(n *Node, asking bool) *lane {
-	l := &lane{node: n, asking: asking}
+func newLane(idle *idleProbe, mu *sync.Mutex, asking bool) *lane {
+	l, up := &lane{server: idle.server, idle: idle, mu: mu, asking: asking}, idle.server.up
 	l.queue = batch.Queue{
-		Conn: l, MaxRounds: maxRounds, Pace: l.pace, Group: n.up.group, Blame: l.blame,
+		Conn: l, MaxRounds: maxRounds, Pace: l.pace, Group: up.group, TimeoutError: l.timeoutError,
 		Observe: func(calls int, out batch.Outcome) {
-			n.up.metrics.BatchSize.Observe(float64(calls))
-			n.up.Observe(out)
+			up.Metrics.BatchSize.Observe(float64(calls))
+			up.Observe(out)
 		},
 	}
 	if !asking {
-		l.queue.Shortcuts = &n.up.shortcuts
+		l.queue.Shortcuts = &up.shortcuts
 	}
 	return l
 }
@@ -52,32 +53,31 @@ func newLane(n *Node, asking bool) *lane {
 // pace spreads the rounds over a timeout, so that however slowly Redis
 // answers, a call spends little of its time waiting to be sent.
 func (l *lane) pace() batch.Pace {
-	return batch.Pace{Distance: l.node.distance.get(), Spacing: l.node.up.timeout / maxRounds}
+	return batch.Pace{RTT: l.server.minRTT.get(), Spacing: l.server.up.Timeout / maxRounds}
 }
 
-// blame implements batch.Queue.Blame.
-func (l *lane) blame(sent time.Time) error {
-	n := l.node
-	if p := l.pipe.Load(); p != nil {
+// timeoutError implements batch.Queue.TimeoutError.
+func (l *lane) timeoutError(started time.Time) error {
+	s, p := l.server, l.pipeline.Load()
+	if p != nil {
 		if written := p.overdue.Load(); written != nil {
-			return n.Unanswered(*written, l.latestIdentity())
+			return s.Unanswered(*written, l.latestIdentity())
 		}
-	}
-	if err := n.breaker.mayCall(); err != nil {
-		return err
-	}
-	if err := n.breaker.lastConnectErr(); err != nil && l.pipe.Load() == nil {
+	} else if err := s.breaker.lastConnectErr(); err != nil {
 		return &Outage{err}
 	}
-	if time.Since(sent) < 2*n.up.timeout {
+	if err := s.breaker.mayCall(); err != nil {
+		return err
+	}
+	if time.Since(started) < 2*s.up.Timeout {
 		return nil // the round's goroutine will soon have the reply, or find that it is late
 	}
 	return engine.ErrOverloaded
 }
 
 func (l *lane) latestIdentity() engine.Identity {
-	l.node.mu.Lock()
-	defer l.node.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return l.identity
 }
 
@@ -88,8 +88,8 @@ func (l *lane) Do(evals []*batch.Eval) {
 	if err == nil {
 		unanswered, err = p.receive(turn, evals)
 		if err != nil {
-			l.pipe.CompareAndSwap(p, nil)
-			err = l.node.Lost(err)
+			l.pipeline.CompareAndSwap(p, nil)
+			err = l.server.Lost(err)
 		}
 	}
 	for _, e := range unanswered {
@@ -97,16 +97,16 @@ func (l *lane) Do(evals []*batch.Eval) {
 	}
 	for _, e := range evals {
 		if !e.KeysInArgs {
-			l.node.up.NoteSlots(e.Err)
+			l.server.up.NoteSlots(e.Err)
 		}
 	}
 }
 
 // send writes the script calls, and returns their turn to be read.
-func (l *lane) send(evals []*batch.Eval) (p *pipe, t turn, err error) {
+func (l *lane) send(evals []*batch.Eval) (p *pipeline, t turn, err error) {
 	l.sending.Lock()
 	defer l.sending.Unlock()
-	if err := l.node.breaker.mayCall(); err != nil {
+	if err := l.server.breaker.mayCall(); err != nil {
 		return nil, t, err
 	}
 	if p, err = l.connected(); err != nil {
@@ -121,20 +121,20 @@ func (l *lane) send(evals []*batch.Eval) (p *pipe, t turn, err error) {
 
 // connected makes sure of a live connection, before anything is sent that could
 // not be sent again. The caller holds l.sending.
-func (l *lane) connected() (*pipe, error) {
-	if p := l.pipe.Load(); p != nil {
+func (l *lane) connected() (*pipeline, error) {
+	if p := l.pipeline.Load(); p != nil {
 		if p.usable() {
 			return p, nil
 		}
 		l.close()
 	}
-	n, id := l.node, l.latestIdentity()
-	if err := n.breaker.mayDial(); err != nil {
+	s, id := l.server, l.latestIdentity()
+	if err := s.breaker.mayDial(); err != nil {
 		return nil, err
 	}
-	conn, err := n.open(id, named("cellproxy-lane"), n.up.timeout)
-	if err == nil && !conn.Accepted {
-		_ = conn.Close()
+	c, err := s.open(id, named("cellproxy-lane"), s.up.Timeout)
+	if err == nil && !c.Accepted {
+		_ = c.Close()
 		err = &Refusal{rediserr.NoAuth}
 	}
 	_, refused := errors.AsType[*Refusal](err)
@@ -144,15 +144,15 @@ func (l *lane) connected() (*pipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := newPipe(conn, l.asking)
-	l.pipe.Store(p)
+	p := newPipeline(c, l.idle, l.asking)
+	l.pipeline.Store(p)
 	return p, nil
 }
 
-// refuse keeps the lane from trying the credentials again until the node's next check.
+// refuse keeps the lane from trying the credentials again until the server's next health check.
 func (l *lane) refuse(credentials engine.Credentials, cause error) *NoLane {
-	l.node.mu.Lock()
-	defer l.node.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.refusals == nil {
 		l.refusals = map[engine.Credentials]*NoLane{}
 	}
@@ -163,7 +163,7 @@ func (l *lane) refuse(credentials engine.Credentials, cause error) *NoLane {
 // tooSlowToConnect reports whether connecting would take much of a call's time.
 // If so, it connects in the background, for later calls.
 func (l *lane) tooSlowToConnect() bool {
-	if l.pipe.Load() != nil || !l.node.distant() {
+	if l.pipeline.Load() != nil || time.Duration(l.server.lastRTT.Load()) <= l.server.up.Timeout/4 {
 		return false
 	}
 	if l.sending.TryLock() {
@@ -176,7 +176,7 @@ func (l *lane) tooSlowToConnect() bool {
 }
 
 func (l *lane) close() {
-	if p := l.pipe.Swap(nil); p != nil {
+	if p := l.pipeline.Swap(nil); p != nil {
 		p.retire()
 	}
 }

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -21,54 +22,68 @@ type laneKey struct {
 	asking   bool // for keys in a slot that the node is importing
 }
 
-// lane returns a lane that stays open until its users is counted down.
-func (n *Node) lane(id engine.Identity, asking bool) (*lane, error) {
-	if err := n.breaker.mayCall(); err != nil {
+// A lanePool is the lanes to one server.
+type lanePool struct {
+	info *serverInfo
+	idle *idleProbe
+
+	mu    sync.Mutex
+	lanes map[laneKey]*lane
+}
+
+// get returns a lane that stays open until the caller has counted its users down.
+func (p *lanePool) get(id engine.Identity, asking bool) (*lane, error) {
+	s := p.idle.server
+	if err := s.breaker.mayCall(); err != nil {
 		return nil, err
 	}
 	key := laneKey{signedIn: id.Given, user: id.User, db: id.DB, asking: asking}
-	if !n.up.knowledge.sameUser(n, id) {
+	if !p.info.sameUser(id) {
 		key.password = id.Password
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	l := n.lanes[key]
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return nil, errRetired
+	}
+	l := p.lanes[key]
 	if l == nil {
-		if n.lanes == nil {
-			return nil, errRetired
-		}
-		if n.up.countLanes(1) > n.up.maxLanes {
-			n.up.countLanes(-1)
+		if p.count(1) > s.up.MaxLanes {
+			p.count(-1)
 			return nil, errLanes
 		}
-		l = newLane(n, asking)
-		n.lanes[key] = l
+		l = newLane(p.idle, &p.mu, asking)
+		p.lanes[key] = l
 	}
-	if err := l.refusals[id.Credentials]; err != nil && l.pipe.Load() == nil {
+	if err := l.refusals[id.Credentials]; err != nil && l.pipeline.Load() == nil {
 		return nil, err
 	}
-	l.identity, l.used = id, true
+	l.identity, l.lastUsed = id, time.Time{}
 	l.users.Add(1)
 	return l, nil
 }
 
-// closeIdleLanes also lets lanes try credentials again that Redis had refused.
-func (n *Node) closeIdleLanes() {
-	var idle []*lane
-	n.mu.Lock()
-	for key, l := range n.lanes {
+// sweep closes the lanes that are idle, or all once the server is no longer in use.
+// It also lets lanes try credentials again that Redis had refused.
+func (p *lanePool) sweep() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, l := range p.lanes {
 		l.refusals = nil
-		if l.used {
-			l.used, l.lastUsed = false, time.Now()
+		if l.lastUsed.IsZero() {
+			l.lastUsed = time.Now()
 		}
-		if l.users.Load() == 0 && time.Since(l.lastUsed) > laneLifetime {
-			delete(n.lanes, key)
-			idle = append(idle, l)
+		if l.users.Load() == 0 && time.Since(l.lastUsed) > laneLifetime || l.server.ctx.Err() != nil {
+			delete(p.lanes, key)
+			p.count(-1)
+			l.close()
 		}
 	}
-	n.mu.Unlock()
-	n.up.countLanes(-len(idle))
-	for _, l := range idle {
-		l.close()
-	}
+}
+
+// count changes the number of lanes to all servers, and returns it.
+func (p *lanePool) count(change int) int {
+	up := p.idle.server.up
+	up.Metrics.Lanes.Add(float64(change))
+	return int(up.openLanes.Add(int64(change)))
 }

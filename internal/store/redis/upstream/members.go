@@ -60,39 +60,6 @@ func Resolve(hostPort, askedAddr string) string {
 	return net.JoinHostPort(host, port)
 }
 
-// members reads the node's reply to CLUSTER NODES. That lists every node by its
-// IP address, and any host name beside it. Only CLUSTER SLOTS shows which of the
-// two the cluster wants clients to dial.
-func (n *Node) members(nodes resp.Value, ask func(...string) (resp.Value, error)) []member {
-	members := parseNodes(nodes.Text, n.Addr)
-	if !slices.ContainsFunc(members, func(m member) bool { return m.alias != "" }) {
-		return members
-	}
-	if slots, err := ask("CLUSTER", "SLOTS"); err == nil && !slots.IsError() {
-		n.up.prefersNames.Store(namesHosts(slots, members))
-	}
-	return members
-}
-
-// nodeOf returns a member's node, which from now on is dialled as the cluster prefers.
-func (u *Upstream) nodeOf(m member) *Node {
-	n := u.Node(m.addr)
-	n.alias.Store(&m.alias)
-	return n
-}
-
-// endpoints returns the address to dial, and any other that the node has.
-func (n *Node) endpoints() (preferred, other string) {
-	alias := n.alias.Load()
-	switch {
-	case alias == nil || *alias == "":
-		return n.Addr, ""
-	case n.up.prefersNames.Load():
-		return *alias, n.Addr
-	}
-	return n.Addr, *alias
-}
-
 // namesHosts reports whether a reply to CLUSTER SLOTS gives any master by its host name.
 func namesHosts(slots resp.Value, members []member) bool {
 	return slices.ContainsFunc(slots.Items, func(span resp.Value) bool {

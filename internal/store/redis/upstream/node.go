@@ -2,112 +2,118 @@ package upstream
 
 import (
 	"context"
-	"sync"
+	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
-// A Node is one Redis server.
+const (
+	checkPeriod   = time.Second
+	recoverPeriod = 50 * time.Millisecond
+)
+
+// A Node is one Redis server, with the proxy's connections to it.
 type Node struct {
-	Addr string
+	*server
+	*serverInfo // which has the admin connection
+	*idleProbe
 
-	up       *Upstream
-	ctx      context.Context
-	cancel   context.CancelFunc
-	breaker  breaker
-	wake     chan struct{} // asks for a check
-	dialing  chan struct{} // holds one for each client's connection that is being made
-	silence  silence
-	distance distance
-	roster   roster
-
-	lastAnswer, lastDecision, lastDemotion moment
-	// alias is the host name and port that its cluster gives it, if any.
-	alias atomic.Pointer[string]
-	// witness is whose call last opened the breaker.
-	witness atomic.Pointer[engine.Identity]
-	// roundTrip is what the last answer to housekeeping took, in nanoseconds.
-	roundTrip atomic.Int64
-	// connectFailed says that a new connection has failed since the last check.
-	connectFailed atomic.Bool
-	// reopenOwn says that the proxy's own connection hides a refusal of its credentials.
-	reopenOwn atomic.Bool
-	// redirected says that a cluster named the node since the last survey.
-	redirected atomic.Bool
-
-	mu    sync.Mutex
-	conns map[*Conn]struct{} // nil once retired
-	lanes map[laneKey]*lane
-
-	askMu sync.Mutex
-	own   *Conn // for housekeeping
+	lanes   lanePool
+	cancel  context.CancelFunc
+	dialing chan struct{} // holds one for each client's connection that is being made
+	clients clientList
+	// mentioned says that its cluster has named it since the last poll, as in a redirect.
+	mentioned atomic.Bool
 }
 
-func (u *Upstream) newNode(addr string) *Node {
-	n := &Node{
-		Addr: addr, up: u, wake: make(chan struct{}, 1), dialing: make(chan struct{}, maxDialing),
-		conns: map[*Conn]struct{}{}, lanes: map[laneKey]*lane{},
-	}
-	n.ctx, n.cancel = context.WithCancel(u.ctx)
-	n.breaker.log, n.breaker.gauge = u.log.With("node", addr), u.metrics.Breaker.WithLabelValues(addr)
-	u.spawn(n.watch)
+// maxDialing keeps a crowd of new clients well within Redis's listen backlog
+// of 511. Past that, connections stall for a second, the lanes' too.
+const maxDialing = 32
+
+func newNode(up *shared, addr string) *Node {
+	ctx, cancel := context.WithCancel(up.ctx)
+	s := newServer(ctx, up, addr)
+	n := &Node{server: s, serverInfo: newServerInfo(&admin{server: s}), idleProbe: &idleProbe{server: s}, cancel: cancel, dialing: make(chan struct{}, maxDialing)}
+	n.lanes = lanePool{info: n.serverInfo, idle: n.idleProbe, lanes: map[laneKey]*lane{}}
+	up.spawn(n.monitor)
 	return n
-}
-
-// Reachable reports whether the breaker is closed.
-func (n *Node) Reachable() bool { return n.breaker.health() < stalled }
-
-// Absence returns an *Outage while the node is out of reach or loading.
-func (n *Node) Absence() error { return n.breaker.mayRead() }
-
-// answered notes a reply to a command that costs Redis next to nothing.
-func (n *Node) answered(took time.Duration) {
-	n.lastAnswer.mark()
-	n.roundTrip.Store(int64(took))
-	now := time.Now()
-	n.distance.observe(now.Add(-took), now)
-}
-
-// distant reports whether a further round trip would cost a call much of its time.
-func (n *Node) distant() bool { return time.Duration(n.roundTrip.Load()) > n.up.timeout/4 }
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func (n *Node) track(c *Conn) bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.conns != nil {
-		n.conns[c] = struct{}{}
-	}
-	return n.conns != nil
-}
-
-func (n *Node) untrack(c *Conn) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	delete(n.conns, c)
 }
 
 // retire closes every connection to the node, and refuses new ones.
 func (n *Node) retire() {
 	n.cancel()
-	n.up.metrics.Breaker.DeleteLabelValues(n.Addr)
-	n.closeAll()
+	n.up.Metrics.Breaker.DeleteLabelValues(n.Addr)
 }
 
-func (n *Node) closeAll() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for c := range n.conns {
-		_ = c.socket.Close()
+// monitor checks the node's health until it is retired.
+func (n *Node) monitor() {
+	defer n.lanes.sweep()
+	for {
+		pause := checkPeriod
+		if !n.Reachable() {
+			pause = recoverPeriod
+		}
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-n.checkNow:
+		case <-time.After(pause):
+		}
+		n.check()
+		n.lanes.sweep()
 	}
-	n.up.countLanes(-len(n.lanes))
-	n.conns, n.lanes = nil, nil
+}
+
+// Alive asks the node whether it is there, now.
+func (n *Node) Alive() bool {
+	if !n.Reachable() || n.ctx.Err() != nil {
+		return false
+	}
+	_, err := n.admin.ask("PING")
+	return err == nil
+}
+
+// check finds an outage while no calls come, and its end without making any wait.
+func (n *Node) check() {
+	reply, err := n.admin.ask("PING")
+	if err != nil {
+		return
+	}
+	if n.connectFailed.Swap(false) || n.breaker.lastConnectErr() != nil {
+		n.breaker.setConnectErr(n.tryNewConnection())
+	}
+	n.breaker.answered()
+	if !reply.IsError() && n.breaker.state() == refusing {
+		// Redis refuses this as it does any write, and otherwise changes nothing.
+		reply, _ = n.admin.ask("SETRANGE", "cellproxy:probe", "0", "") // a failure has opened the breaker
+	}
+	n.Note(errorOf(reply))
+	n.breaker.forgetRefusal()
+	if n.breaker.state() == halfOpen && n.runsScripts(n.timedOutAs.Load()) {
+		n.breaker.moveFrom(halfOpen, serving)
+	}
+}
+
+// tryNewConnection returns an error if the node would take a new connection from nobody.
+func (n *Node) tryNewConnection() error {
+	c, err := n.connect(n.up.ownIdentity(), nil, n.up.adminTimeout())
+	if err == nil {
+		_ = c.Close()
+	} else if refusal, ok := errors.AsType[*Refusal](err); ok && !refusesEveryone(refusal.Reply) {
+		return nil // clients have credentials of their own
+	}
+	return err
+}
+
+// runsScripts reports whether the node is not holding scripts back. Redis
+// refuses a user with no right to them at once, paused or not. So where the proxy's
+// own user is one, it asks as a client, if it is given one.
+func (n *Node) runsScripts(client *engine.Identity) bool {
+	reply, err := n.admin.try(emptyScript...)
+	if err == nil && client != nil && forbidden(reply) {
+		_, err = n.admin.askAs(*client, emptyScript...)
+	}
+	return !isTimeout(err)
 }

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net"
 	"time"
@@ -12,79 +11,74 @@ import (
 
 const sentinelPeriod = 200 * time.Millisecond
 
-// sentinels follows the master by asking for its address.
-type sentinels struct {
-	up      *Upstream
+// A sentinelPoller follows the master by asking the sentinels for its address.
+type sentinelPoller struct {
+	*topology
 	clients []*redis.SentinelClient
-	current int
-	lost    bool
+	current int  // which of them to ask first
+	lost    bool // none named the master at the last poll
 }
 
-func newSentinels(u *Upstream) *sentinels {
-	s, o := &sentinels{up: u}, u.address.sentinel
+func newSentinelPoller(t *topology) *sentinelPoller {
+	p, o := &sentinelPoller{topology: t}, t.Sentinel
 	for _, addr := range o.SentinelAddrs {
-		var secure *tls.Config
-		if u.Secure() {
-			secure = u.address.tlsFor(addr)
-		}
-		s.clients = append(s.clients, redis.NewSentinelClient(&redis.Options{
-			Addr: addr, Username: o.SentinelUsername, Password: o.SentinelPassword, TLSConfig: secure,
+		client := redis.NewSentinelClient(&redis.Options{
+			Addr: addr, Username: o.SentinelUsername, Password: o.SentinelPassword, TLSConfig: t.TLSFor(addr),
 			PoolSize: 1, MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true, DisableIdentity: true, Protocol: 2,
-		}))
+		})
+		context.AfterFunc(t.ctx, func() { _ = client.Close() })
+		p.clients = append(p.clients, client)
 	}
-	return s
+	return p
 }
 
-func (s *sentinels) close() {
-	for _, client := range s.clients {
-		_ = client.Close()
+// poll asks the sentinels until one names the master, and returns how long to wait for the next poll.
+func (p *sentinelPoller) poll() time.Duration {
+	if old := p.main.Load(); old != nil && old.breaker.state() != serving {
+		p.current++ // this sentinel may be cut off along with the master
 	}
-}
-
-func (s *sentinels) look() time.Duration {
-	u := s.up
-	old := u.main.Load()
-	if old != nil && old.breaker.health() != serving {
-		s.current++ // this sentinel may be cut off along with the master
-	}
-	addr, err := s.ask()
-	if err != nil {
-		if !s.lost && u.ctx.Err() == nil {
-			u.log.Warn("no sentinel names the master: check master_name and the sentinels' addresses", "master", u.MasterName(), "cause", err)
+	var err error
+	for range p.clients {
+		var addr string
+		if addr, err = p.ask(p.clients[p.current%len(p.clients)]); err == nil {
+			p.follow(addr)
+			break
 		}
-		s.lost = true
-		return sentinelPeriod
+		p.current++
 	}
-	s.lost = false
-	if old != nil && old.Addr == addr {
-		return sentinelPeriod
+	if err != nil && !p.lost && p.ctx.Err() == nil {
+		p.Log.Warn("no sentinel names the master: check master_name and the sentinels' addresses", "master", p.MasterName(), "cause", err)
 	}
-	master := u.Node(addr)
-	u.main.Store(master)
-	if old != nil {
-		u.log.Info("following a new master", "from", old.Addr, "to", addr)
-		u.mu.Lock()
-		delete(u.nodes, old.Addr)
-		u.mu.Unlock()
-		old.retire()
-	}
-	signal(master.wake)
+	p.lost = err != nil
 	return sentinelPeriod
 }
 
-func (s *sentinels) ask() (addr string, err error) {
-	for range s.clients {
-		ctx, cancel := context.WithTimeout(s.up.ctx, s.up.housekeepingTimeout())
-		var hostPort []string
-		hostPort, err = s.clients[s.current%len(s.clients)].GetMasterAddrByName(ctx, s.up.MasterName()).Result()
-		cancel()
-		if len(hostPort) == 2 {
-			return net.JoinHostPort(hostPort[0], hostPort[1]), nil
-		}
-		if err == nil || errors.Is(err, redis.Nil) {
-			err = errors.New("the sentinel knows no master of that name")
-		}
-		s.current++
+func (p *sentinelPoller) ask(sentinel *redis.SentinelClient) (addr string, err error) {
+	ctx, cancel := context.WithTimeout(p.ctx, p.adminTimeout())
+	defer cancel()
+	hostPort, err := sentinel.GetMasterAddrByName(ctx, p.MasterName()).Result()
+	if len(hostPort) == 2 {
+		return net.JoinHostPort(hostPort[0], hostPort[1]), nil
+	}
+	if err == nil || errors.Is(err, redis.Nil) {
+		err = errors.New("the sentinel knows no master of that name")
 	}
 	return "", err
+}
+
+// follow makes the node at addr the master, and retires any other.
+func (p *sentinelPoller) follow(addr string) {
+	master := p.node(addr)
+	old := p.main.Swap(master)
+	if old == master {
+		return
+	}
+	if old != nil {
+		p.Log.Info("following a new master", "from", old.Addr, "to", addr)
+		p.mu.Lock()
+		delete(p.nodes, old.Addr)
+		p.mu.Unlock()
+		old.retire()
+	}
+	signal(master.checkNow)
 }

@@ -10,11 +10,13 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/redis/script"
 )
 
-// A pipe is a lane's connection. Rounds write to it one after another without
-// waiting for replies, and then each reads its own when its turn comes.
-type pipe struct {
-	conn   *Conn
-	asking bool
+// A pipeline is a lane's connection. Each round, which is one batch of script calls, is written
+// without waiting for the replies to earlier ones. Its goroutine then reads its own, when its turn comes.
+type pipeline struct {
+	conn   *conn
+	server *server
+	idle   *idleProbe
+	asking bool // each script call follows an ASKING
 	// loaded are the scripts whose bodies have been sent. The lane's lock guards it.
 	loaded map[*script.Script]bool
 
@@ -35,28 +37,28 @@ type pipe struct {
 	retired bool  // it closes when all are read
 }
 
-func newPipe(conn *Conn, asking bool) *pipe {
-	p := &pipe{conn: conn, asking: asking, loaded: map[*script.Script]bool{}}
+func newPipeline(c *conn, idle *idleProbe, asking bool) *pipeline {
+	p := &pipeline{conn: c, server: idle.server, idle: idle, asking: asking, loaded: map[*script.Script]bool{}}
 	p.changed.L = &p.mu
-	conn.socket.WriteTimeout = 2 * conn.Node.up.timeout
-	conn.Replies.Source(p)
+	c.socket.WriteTimeout = 2 * p.server.up.Timeout
+	c.Replies.Source(p)
 	time.AfterFunc(minIdle, p.keepAlive)
 	return p
 }
 
 // keepAlive keeps Redis from closing the connection as idle, since a round could
 // be lost to that. An empty line gets no reply.
-func (p *pipe) keepAlive() {
+func (p *pipeline) keepAlive() {
 	p.writing.Lock()
 	defer p.writing.Unlock()
-	period := p.conn.Node.SafeIdle(time.Now()) / 2
+	period := p.idle.SafeIdle(time.Now()) / 2
 	if time.Since(p.wrote) > period && p.writeLocked([]byte("\r\n")) != nil {
 		return // it is closed, or its next round will find it broken
 	}
 	time.AfterFunc(period, p.keepAlive)
 }
 
-func (p *pipe) writeLocked(request []byte) error {
+func (p *pipeline) writeLocked(request []byte) error {
 	_, err := p.conn.Write(request)
 	p.wrote = time.Now()
 	return err
@@ -65,8 +67,8 @@ func (p *pipe) writeLocked(request []byte) error {
 // Read is what replies come through. Only the goroutine that reads can tell that
 // Redis is late: to any other, a reply that has been read, but not yet handed on,
 // looks like none.
-func (p *pipe) Read(b []byte) (int, error) {
-	up := p.conn.Node.up
+func (p *pipeline) Read(b []byte) (int, error) {
+	up := p.server.up
 	p.conn.socket.ReadTimeout = max(up.lateAfter()-time.Since(p.awaited), time.Microsecond)
 	n, err := p.conn.Read(b)
 	if n > 0 || !isTimeout(err) {
@@ -74,21 +76,21 @@ func (p *pipe) Read(b []byte) (int, error) {
 	}
 	p.overdue.Store(new(p.awaited))
 	// The connection gets more time, since the calls of later rounds may still have some.
-	p.conn.socket.ReadTimeout = up.timeout
+	p.conn.socket.ReadTimeout = up.Timeout
 	return p.conn.Read(b)
 }
 
 // usable reports whether a new round should be written.
-func (p *pipe) usable() bool {
+func (p *pipeline) usable() bool {
 	p.mu.Lock()
 	broken, idle := p.err != nil, p.read == p.written
 	p.mu.Unlock()
 	// Nothing is due on an idle connection, so whatever can be read is its end.
-	return !broken && !p.conn.outdated() && (!idle || !p.conn.Readable())
+	return !broken && !p.server.outdated(p.conn) && (!idle || !p.conn.Readable())
 }
 
 // encode sends each script's body the first time, which saves the round trip of a NOSCRIPT.
-func (p *pipe) encode(dst []byte, evals []*batch.Eval) []byte {
+func (p *pipeline) encode(dst []byte, evals []*batch.Eval) []byte {
 	for _, e := range evals {
 		if p.asking {
 			dst = resp.AppendCommand(dst, "ASKING")
@@ -109,7 +111,7 @@ type turn struct {
 }
 
 // write returns the round's turn. A failure shows when that comes.
-func (p *pipe) write(request []byte) turn {
+func (p *pipeline) write(request []byte) turn {
 	started := time.Now()
 	p.writing.Lock()
 	err := p.writeLocked(request)
@@ -125,7 +127,7 @@ func (p *pipe) write(request []byte) turn {
 }
 
 // receive gives the script calls their replies, and returns those that got none.
-func (p *pipe) receive(turn turn, evals []*batch.Eval) (unanswered []*batch.Eval, err error) {
+func (p *pipeline) receive(turn turn, evals []*batch.Eval) (unanswered []*batch.Eval, err error) {
 	p.mu.Lock()
 	for p.read < turn.number && p.err == nil {
 		p.changed.Wait()
@@ -151,16 +153,16 @@ func (p *pipe) receive(turn turn, evals []*batch.Eval) (unanswered []*batch.Eval
 	}
 	now := time.Now()
 	p.overdue.Store(nil)
-	p.conn.Node.lastDecision.set(now)
-	p.conn.Node.distance.observe(turn.started, now)
+	p.server.lastDecision.set(now)
+	p.server.minRTT.observe(turn.started, now)
 	p.changed.Broadcast()
 	p.closeIfDone()
 	return nil, nil
 }
 
-func (p *pipe) readReply(e *batch.Eval) error {
+func (p *pipeline) readReply(e *batch.Eval) error {
 	if p.asking {
-		if _, err := p.conn.read(); err != nil {
+		if _, err := p.conn.readReply(); err != nil {
 			return err
 		}
 	}
@@ -174,7 +176,7 @@ func (p *pipe) readReply(e *batch.Eval) error {
 	return nil
 }
 
-func (p *pipe) fail(err error) {
+func (p *pipeline) fail(err error) {
 	if p.err == nil {
 		p.err = err
 		_ = p.conn.Close()
@@ -182,14 +184,15 @@ func (p *pipe) fail(err error) {
 	}
 }
 
-func (p *pipe) retire() {
+// retire closes the connection once the rounds that have been written are read.
+func (p *pipeline) retire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.retired = true
 	p.closeIfDone()
 }
 
-func (p *pipe) closeIfDone() {
+func (p *pipeline) closeIfDone() {
 	if p.retired && p.read == p.written {
 		_ = p.conn.Close()
 	}

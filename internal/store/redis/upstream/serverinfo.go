@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -20,8 +21,10 @@ const (
 	retryPause     = time.Second
 )
 
-// knowledge is what the proxy has found out by asking Redis, each when it was first needed.
-type knowledge struct {
+// serverInfo caches what a server says of its users and its commands. Each is asked for when it is first needed.
+type serverInfo struct {
+	admin *admin
+
 	// firstPassword is the first that a client of the default user had.
 	firstPassword atomic.Pointer[string]
 	usersMu       sync.Mutex
@@ -31,7 +34,7 @@ type knowledge struct {
 	evalSHA *lru.Cache[string, right] // by user
 
 	commands     atomic.Pointer[Commands]
-	nextCommands moment // when to ask for them again
+	nextCommands atomicTime // when to ask for them again
 }
 
 type right struct {
@@ -39,47 +42,46 @@ type right struct {
 	expires time.Time
 }
 
-func newKnowledge() *knowledge {
-	k := new(knowledge)
-	k.evalSHA, _ = lru.New[string, right](1024) // fails only for a size below 1
-	return k
+func newServerInfo(a *admin) *serverInfo {
+	info := &serverInfo{admin: a}
+	info.evalSHA, _ = lru.New[string, right](1024) // fails only for a size below 1
+	return info
 }
 
 // sameUser reports whether id, which Redis has accepted, has the rights and keys of
 // all others with its user's name. On a server with no users, such as Kvrocks,
 // each password can stand for keys of its own.
-func (k *knowledge) sameUser(n *Node, id engine.Identity) bool {
+func (info *serverInfo) sameUser(id engine.Identity) bool {
 	if !id.Given || id.User != engine.DefaultUser {
 		return true
 	}
-	if k.firstPassword.Load() == nil {
-		k.firstPassword.CompareAndSwap(nil, new(id.Password))
+	if info.firstPassword.Load() == nil {
+		info.firstPassword.CompareAndSwap(nil, new(id.Password))
 	}
-	if *k.firstPassword.Load() == id.Password {
+	if *info.firstPassword.Load() == id.Password {
 		return true
 	}
-	k.usersMu.Lock()
-	defer k.usersMu.Unlock()
-	if !k.hasUsers && time.Now().After(k.usersExpire) {
-		reply, err := n.askAs(id, "ACL", "WHOAMI")
-		k.hasUsers = reply.Text == engine.DefaultUser || rediserr.HasCode(errorOf(reply), "NOPERM")
-		k.usersExpire = time.Now().Add(retryPause)
+	info.usersMu.Lock()
+	defer info.usersMu.Unlock()
+	if !info.hasUsers && time.Now().After(info.usersExpire) {
+		reply, err := info.admin.askAs(id, "ACL", "WHOAMI")
+		info.hasUsers = reply.Text == engine.DefaultUser || rediserr.HasCode(errorOf(reply), "NOPERM")
+		info.usersExpire = time.Now().Add(retryPause)
 		if err == nil && rediserr.UnknownCommand(errorOf(reply)) {
-			k.usersExpire = time.Now().Add(answerLifetime)
+			info.usersExpire = time.Now().Add(answerLifetime)
 		}
 	}
-	return k.hasUsers
+	return info.hasUsers
 }
 
 // MayEvalSHA reports whether a client is sure to have the right to EVALSHA. In a
 // transaction, a command that it may not send would spoil all the others.
-func (n *Node) MayEvalSHA(id engine.Identity) bool {
-	cache := n.up.knowledge.evalSHA
-	known, ok := cache.Get(id.Name())
+func (info *serverInfo) MayEvalSHA(id engine.Identity) bool {
+	known, ok := info.evalSHA.Get(id.Name())
 	if ok && time.Now().Before(known.expires) {
 		return known.granted
 	}
-	reply, err := n.askAs(id, "EVALSHA", strings.Repeat("0", 40), "1", "cellproxy:probe")
+	reply, err := info.admin.askAs(id, "EVALSHA", strings.Repeat("0", 40), "1", "cellproxy:probe")
 	// A refusal of the key, or of its place, comes after the check of the command.
 	refusal := errorOf(reply)
 	known.granted = rediserr.HasCode(refusal, "NOSCRIPT", "MOVED", "ASK", "NOPERM") && !rediserr.ForbidsEvalSHA(refusal)
@@ -87,7 +89,7 @@ func (n *Node) MayEvalSHA(id engine.Identity) bool {
 	if err != nil {
 		known.expires = time.Now().Add(retryPause)
 	}
-	cache.Add(id.Name(), known)
+	info.evalSHA.Add(id.Name(), known)
 	return known.granted
 }
 
@@ -104,27 +106,25 @@ type Commands map[string]Command
 
 // Commands returns the server's commands, or nil while they are not known. It
 // does not wait: it asks in the background, with id's rights if the proxy's own will not do.
-func (n *Node) Commands(id engine.Identity, now time.Time) Commands {
-	k := n.up.knowledge
-	if k.nextCommands.claim(now, n.up.housekeepingTimeout()+retryPause) {
-		n.up.spawnSafely(func() { n.learnCommands(id) })
+func (info *serverInfo) Commands(id engine.Identity, now time.Time) Commands {
+	if up := info.admin.server.up; info.nextCommands.claim(now, up.adminTimeout()+retryPause) {
+		up.spawn(func() { info.learnCommands(id) })
 	}
-	if commands := k.commands.Load(); commands != nil {
+	if commands := info.commands.Load(); commands != nil {
 		return *commands
 	}
 	return nil
 }
 
-func (n *Node) learnCommands(id engine.Identity) {
-	k := n.up.knowledge
-	reply, err := n.askFor(id, "COMMAND")
+func (info *serverInfo) learnCommands(id engine.Identity) {
+	reply, err := info.admin.askFor(id, "COMMAND")
 	switch {
 	case err != nil:
 	case reply.IsError():
-		k.nextCommands.set(time.Now().Add(time.Minute)) // each refusal is a line in Redis's ACL LOG
+		info.nextCommands.set(time.Now().Add(time.Minute)) // each refusal is a line in Redis's ACL LOG
 	default:
-		k.commands.Store(new(parseCommands(reply)))
-		k.nextCommands.set(time.Now().Add(answerLifetime))
+		info.commands.Store(new(parseCommands(reply)))
+		info.nextCommands.set(time.Now().Add(answerLifetime))
 	}
 }
 
@@ -149,4 +149,42 @@ func parseCommands(reply resp.Value) Commands {
 		commands[strings.Clone(strings.ToLower(entry.Items[0].Text))] = c
 	}
 	return commands
+}
+
+// A clientList caches a server's CLIENT LIST. One reply serves all connections that are older than it.
+type clientList struct {
+	mu    sync.Mutex
+	ids   map[[2]string]string // by the addresses of both ends
+	asked time.Time
+}
+
+// find returns Redis's ID for c, if it can.
+// It goes by both ends' addresses, so behind a forwarder it finds nothing, and not another's connection.
+func (l *clientList) find(a *admin, c *conn) (redisID string, tryAgain bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.asked.Before(c.opened) {
+		now := time.Now()
+		reply, err := a.ask("CLIENT", "LIST")
+		if err != nil {
+			return "", true
+		}
+		l.ids, l.asked = map[[2]string]string{}, now
+		for line := range strings.Lines(reply.Text) {
+			fields := clientFields(line)
+			server := cmp.Or(fields["laddr"], c.RemoteAddr().String()) // which Redis 6.0 leaves out
+			l.ids[[2]string{fields["addr"], server}] = fields["id"]
+		}
+	}
+	return l.ids[[2]string{c.LocalAddr().String(), c.RemoteAddr().String()}], false
+}
+
+// clientFields reads a line of CLIENT LIST.
+func clientFields(line string) map[string]string {
+	fields := map[string]string{}
+	for field := range strings.FieldsSeq(line) {
+		name, value, _ := strings.Cut(field, "=")
+		fields[name] = value
+	}
+	return fields
 }

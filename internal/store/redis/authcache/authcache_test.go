@@ -1,4 +1,4 @@
-package upstream
+package authcache
 
 import (
 	"strconv"
@@ -7,8 +7,12 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
+func credentials(user, password string) engine.Credentials {
+	return engine.Credentials{Given: true, User: user, Password: password}
+}
+
 func TestOneUsersPasswordsPushOutOnlyItsOwn(t *testing.T) {
-	r := newRecord(false)
+	r := New(false)
 	token := func(n int) engine.Credentials { return credentials("rotating", strconv.Itoa(n)) }
 	steady := credentials("steady", "pw")
 	r.Accept(steady)

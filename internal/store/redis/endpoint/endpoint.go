@@ -1,7 +1,7 @@
-package upstream
+// Package endpoint reads the URL of a Redis, and says how to connect to it.
+package endpoint
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -13,61 +13,71 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
-// An address is a parsed --upstream.
-type address struct {
-	network, addr string
-	host          string // as the URL has it
-	user          string
-	own           engine.Credentials
-	// tls has a ServerName only if the settings give one. See tlsFor.
-	tls      *tls.Config
-	sentinel *redis.FailoverOptions
+// An Endpoint is a parsed --upstream.
+type Endpoint struct {
+	Network, Addr string
+	// Sentinel is set, in place of Addr, if the URL names a Sentinel's master.
+	Sentinel *redis.FailoverOptions
+	// User and Password are empty where the URL has none.
+	User, Password string
+
+	host string // as the URL has it
+	// tls has a ServerName only if the settings give one. See TLSFor.
+	tls *tls.Config
 }
 
 const addressForms = "use host:port, redis://host:port, rediss://host:port or unix:///path, and percent-escape a password"
 
-// parseAddress never quotes its input, which may hold a password.
-func parseAddress(text string, extra *tls.Config) (a address, err error) {
+// Parse reads a URL, with any TLS settings that add to it. Its errors never quote
+// the URL, which may hold a password.
+func Parse(text string, extra *tls.Config) (e Endpoint, err error) {
 	u, err := parseURL(text)
 	if err != nil {
-		return a, err
+		return e, err
 	}
 	var db int
-	var password string
 	// go-redis's errors quote the URL's parts, so they are dropped.
 	if u.Query().Has("master_name") {
 		o, err := redis.ParseFailoverURL(u.String())
 		if err != nil {
-			return a, errors.New("the upstream is not a Sentinel URL: use redis://host:port?master_name=NAME&addr=host:port, and percent-escape a password")
+			return e, errors.New("the upstream is not a Sentinel URL: use redis://host:port?master_name=NAME&addr=host:port, and percent-escape a password")
 		}
-		a, db, password = address{network: "tcp", user: o.Username, tls: o.TLSConfig, sentinel: o}, o.DB, o.Password
+		e, db = Endpoint{Network: "tcp", Sentinel: o, User: o.Username, Password: o.Password, tls: o.TLSConfig}, o.DB
 	} else {
 		o, err := redis.ParseURL(u.String())
 		if err != nil {
-			return a, errors.New("the upstream has a scheme, path or option that Redis URLs do not: " + addressForms)
+			return e, errors.New("the upstream has a scheme, path or option that Redis URLs do not: " + addressForms)
 		}
-		a, db, password = address{network: o.Network, addr: o.Addr, user: o.Username, tls: o.TLSConfig}, o.DB, o.Password
+		e, db = Endpoint{Network: o.Network, Addr: o.Addr, User: o.Username, Password: o.Password, tls: o.TLSConfig}, o.DB
 	}
-	a.own = credentials(a.user, password)
 	switch {
 	case db != 0:
-		return a, fmt.Errorf("the upstream names database %d, but each client selects its own: remove the number", db)
-	case a.tls == nil && extra != nil:
-		return a, errors.New("there are TLS settings for the upstream, but its URL is not rediss://")
-	case a.tls == nil:
-		return a, nil
+		return e, fmt.Errorf("the upstream names database %d, but each client selects its own: remove the number", db)
+	case e.tls == nil && extra != nil:
+		return e, errors.New("there are TLS settings for the upstream, but its URL is not rediss://")
+	case e.tls == nil:
+		return e, nil
 	}
-	a.host, a.tls.ServerName = a.tls.ServerName, ""
+	e.host, e.tls.ServerName = e.tls.ServerName, ""
 	if extra != nil {
-		unchecked := a.tls.InsecureSkipVerify
-		a.tls = extra.Clone()
-		a.tls.InsecureSkipVerify = a.tls.InsecureSkipVerify || unchecked
+		unchecked := e.tls.InsecureSkipVerify
+		e.tls = extra.Clone()
+		e.tls.InsecureSkipVerify = e.tls.InsecureSkipVerify || unchecked
 	}
-	return a, nil
+	return e, nil
+}
+
+// ClientOptions reads the address of one server, in any form that an upstream may
+// have. It gives no error, since one could quote a password.
+func ClientOptions(text string) (options *redis.Options, ok bool) {
+	u, err := parseURL(text)
+	if err != nil {
+		return nil, false
+	}
+	options, err = redis.ParseURL(u.String())
+	return options, err == nil
 }
 
 // parseURL takes the forms that providers and other clients use, and returns the one that go-redis does.
@@ -91,7 +101,7 @@ func parseURL(text string) (*url.URL, error) {
 		text = "redis://" + text
 	}
 	u, err := url.Parse(text)
-	if err != nil || spilled(u) {
+	if err != nil || passwordLeaks(u) {
 		return nil, errors.New("the upstream is not a URL: " + addressForms)
 	}
 	u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
@@ -119,9 +129,9 @@ func parseURL(text string) (*url.URL, error) {
 // serverList matches a server, and then another after a comma, a semicolon or a space.
 var serverList = regexp.MustCompile(`^(\w+://)?([^/?#@]*@)?[^/?#@,; ]+[,; ]+(\w+://\S*|[^/?#@]*([/?].*)?)$`)
 
-// spilled reports whether an unescaped / ? or # has moved part of a password
+// passwordLeaks reports whether an unescaped / ? or # has moved part of a password
 // out of the user's part, to where it would be logged.
-func spilled(u *url.URL) bool {
+func passwordLeaks(u *url.URL) bool {
 	if u.Scheme == "unix" {
 		return u.Host != "" || u.Fragment != ""
 	}
@@ -133,12 +143,12 @@ func spilled(u *url.URL) bool {
 	return strings.Contains(u.Path+u.Fragment, "@")
 }
 
-// Is reports whether the upstream's address plainly leads to a listener's.
-func (u *Upstream) Is(listener net.Addr) bool {
+// Is reports whether the endpoint plainly leads to a listener.
+func (e *Endpoint) Is(listener net.Addr) bool {
 	tcp, ok := listener.(*net.TCPAddr)
-	host, port, err := net.SplitHostPort(u.address.addr)
+	host, port, err := net.SplitHostPort(e.Addr)
 	if !ok || err != nil {
-		return u.address.addr == listener.String()
+		return e.Addr == listener.String()
 	}
 	ip := net.ParseIP(host)
 	if host == "localhost" {
@@ -147,16 +157,18 @@ func (u *Upstream) Is(listener net.Addr) bool {
 	return port == strconv.Itoa(tcp.Port) && (ip.Equal(tcp.IP) || ip.IsLoopback() && tcp.IP.IsUnspecified())
 }
 
-func credentials(user, password string) engine.Credentials {
-	if user == "" && password == "" {
-		return engine.Credentials{}
+// MasterName is the Sentinel's name for the master, or empty.
+func (e *Endpoint) MasterName() string {
+	if e.Sentinel == nil {
+		return ""
 	}
-	return engine.Credentials{Given: true, User: cmp.Or(user, engine.DefaultUser), Password: password}
+	return e.Sentinel.MasterName
 }
 
-func (a *address) String() string {
-	if a.sentinel != nil {
-		return fmt.Sprintf("master %s of the sentinels at %s", a.sentinel.MasterName, strings.Join(a.sentinel.SentinelAddrs, ", "))
+// String describes the endpoint, without its credentials.
+func (e *Endpoint) String() string {
+	if e.Sentinel != nil {
+		return fmt.Sprintf("master %s of the sentinels at %s", e.Sentinel.MasterName, strings.Join(e.Sentinel.SentinelAddrs, ", "))
 	}
-	return a.addr
+	return e.Addr
 }

@@ -1,4 +1,4 @@
-package upstream
+package endpoint
 
 import (
 	"crypto/tls"
@@ -7,17 +7,25 @@ import (
 	"slices"
 )
 
-// tlsFor returns the configuration for one server, by its addresses. A node or a sentinel may have
-// a certificate for its own name, for --upstream's, or for the one that the
-// settings give.
-func (a *address) tlsFor(addrs ...string) *tls.Config {
-	names := []string{a.tls.ServerName}
+// Secure reports whether connections use TLS.
+func (e *Endpoint) Secure() bool { return e.tls != nil }
+
+// Unverified reports whether connections use TLS, and accept any certificate.
+func (e *Endpoint) Unverified() bool { return e.Secure() && e.tls.InsecureSkipVerify }
+
+// TLSFor returns the configuration for one server, by its addresses, or nil without TLS. A node or a
+// sentinel may have a certificate for its own name, for the URL's, or for the one that the settings give.
+func (e *Endpoint) TLSFor(addrs ...string) *tls.Config {
+	if !e.Secure() {
+		return nil
+	}
+	names := []string{e.tls.ServerName}
 	for _, addr := range addrs {
 		host, _, _ := net.SplitHostPort(addr)
 		names = append(names, host)
 	}
-	names = slices.DeleteFunc(append(names, a.host), func(name string) bool { return name == "" })
-	config := a.tls.Clone()
+	names = slices.DeleteFunc(append(names, e.host), func(name string) bool { return name == "" })
+	config := e.tls.Clone()
 	// The handshake can tell the server one name, and no address.
 	config.ServerName = names[max(0, slices.IndexFunc(names, func(name string) bool { return net.ParseIP(name) == nil }))]
 	if config.InsecureSkipVerify {
@@ -25,11 +33,11 @@ func (a *address) tlsFor(addrs ...string) *tls.Config {
 	}
 	config.InsecureSkipVerify = true // crypto/tls can check only one name, so the check is made here
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		if err := verify(state.PeerCertificates, a.tls.RootCAs, names); err != nil {
+		if err := verify(state.PeerCertificates, e.tls.RootCAs, names); err != nil {
 			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
 		}
-		if a.tls.VerifyConnection != nil {
-			return a.tls.VerifyConnection(state)
+		if e.tls.VerifyConnection != nil {
+			return e.tls.VerifyConnection(state)
 		}
 		return nil
 	}

@@ -1,0 +1,90 @@
+package policy_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/policy"
+)
+
+func TestOnlyTheLimitsThatFailedAreWaived(t *testing.T) {
+	// A key's name says how the store treats it. One that is "dying" fails only when it is charged.
+	failures := map[string]error{"down": engine.ErrOutage, "dying": engine.ErrOutage, "busy": engine.ErrOverloaded, "bad": cell.ErrWrongType}
+	for _, tt := range []struct {
+		mode      policy.Mode
+		failsOpen bool
+		keys      string
+		want      string // the outcome, and the keys that were charged
+	}{
+		{policy.Allow, false, "live down", "allowed live"},
+		{policy.Allow, false, "live down spent", "denied"},
+		{policy.Allow, false, "live down dying", "allowed live"},
+		{policy.Allow, false, "live down busy", "error"},
+		{policy.Allow, false, "bad spent", "error"},
+		{policy.Local, false, "live down", "allowed live"},
+		{policy.Deny, false, "live down", "denied"},
+		{policy.Deny, false, "live dying", "denied live"},
+		{policy.Error, false, "live down", "error"},
+		{policy.Error, false, "down spent", "denied"},
+		{policy.Error, true, "live down", "error live"},
+		{policy.Allow, true, "live bad", "error live"},
+		{policy.Allow, true, "busy spent", "denied"},
+	} {
+		var charged []string
+		decide := func(parts []*engine.Call) {
+			for _, part := range parts {
+				key := part.Key()
+				part.Charges[0].Verdict = algorithm.Verdict{Denied: key == "spent"}
+				if key != "dying" || !part.Peek {
+					part.Err = failures[key]
+				}
+				if part.Err == nil && !part.Peek {
+					charged = append(charged, key)
+				}
+			}
+		}
+		cluster := engine.StoreFunc(func(r *engine.Request) {
+			if len(r.Calls[0].Charges) > 1 {
+				engine.Split(r.Calls[0], decide)
+			} else {
+				decide(r.Calls)
+			}
+		})
+		c := new(engine.Call)
+		for key := range strings.FieldsSeq(tt.keys) {
+			c.Add(key, cell.Limit{Interval: int64(time.Hour), Burst: 10}.General(), 1)
+		}
+		policy.New(tt.mode, 10).Wrap(cluster, func(engine.Credentials) bool { return true }).Decide(&engine.Request{Calls: []*engine.Call{c}, FailsOpen: tt.failsOpen})
+		outcome := map[bool]string{true: "allowed", false: "denied"}[c.Allowed()]
+		if c.Err != nil {
+			outcome = "error"
+		}
+		if got := strings.Join(append([]string{outcome}, charged...), " "); got != tt.want {
+			t.Errorf("%+v: got %s", tt, got)
+		}
+	}
+}
+
+func TestThePolicyAnswersOnlyOutagesOfTrustedCallers(t *testing.T) {
+	for name, tt := range map[string]struct {
+		err                      error
+		exact, trusted, answered bool
+	}{
+		"an outage":         {engine.ErrOutage, false, true, true},
+		"an overload":       {engine.ErrOverloaded, false, true, false},
+		"a transaction":     {engine.ErrOutage, true, true, false},
+		"an unknown caller": {engine.ErrOutage, false, false, false},
+	} {
+		c := new(engine.Call)
+		c.Add("k", cell.Limit{Interval: 1, Burst: 1}.General(), 1)
+		store := engine.StoreFunc(func(r *engine.Request) { r.Fail(engine.Redis, tt.err) })
+		policy.New(policy.Allow, 0).Wrap(store, func(engine.Credentials) bool { return tt.trusted }).Decide(&engine.Request{Calls: []*engine.Call{c}, Exact: tt.exact})
+		if (c.Err == nil) != tt.answered || (c.Source == engine.Fallback) != tt.answered {
+			t.Errorf("%s: %v from source %d", name, c.Err, c.Source)
+		}
+	}
+}
