@@ -157,3 +157,15 @@ func FuzzRequests(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkPipelinedRequests(b *testing.B) {
+	const depth = 16
+	pipeline := bytes.Repeat(AppendCommand(nil, "CL.THROTTLE", "key:000000012345", "100", "10", "60"), depth)
+	source := bytes.NewReader(nil)
+	requests := NewRequests(source, func() error { source.Reset(pipeline); return nil })
+	for b.Loop() {
+		if _, err := requests.Next(); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
