@@ -64,7 +64,12 @@ func (c *call) decide(ctx context.Context, store gocall.Decider) (res Result, er
 }
 
 // decideRequest makes the call for one cost on some buckets. Unlike Store.Take, it takes any limits.
-func decideRequest(ctx context.Context, store gocall.Decider, req *Request) (Result, error) {
+func decideRequest(ctx context.Context, store gocall.Decider, req *Request) (res Result, err error) {
+	if len(req.And) == 0 && req.MaxWait == 0 && req.Extra == 0 {
+		if short := shortcutTo(store, &req.Limit); short.charge("", req.Key, req.Cost, &res) {
+			return res, nil
+		}
+	}
 	c := newCall()
 	c.plain = req.Limit.isGCRA() && !slices.ContainsFunc(req.And, func(b Bucket) bool { return !b.Limit.isGCRA() })
 	if c.plain {

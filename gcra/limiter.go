@@ -21,7 +21,7 @@ var (
 type Limiter struct {
 	store    Store
 	decider  gocall.Decider
-	shortcut *shortcut // nil unless the store is a memory store with no wrapper
+	shortcut shortcut
 	limit    Limit
 	prefix   string
 }
@@ -29,7 +29,7 @@ type Limiter struct {
 // New returns a Limiter. If limit is invalid, its methods say so.
 func New(store Store, limit Limit) *Limiter {
 	decider := deciderOf(store)
-	return &Limiter{store: store, decider: decider, shortcut: newShortcut(decider, limit), limit: limit}
+	return &Limiter{store: store, decider: decider, shortcut: shortcutTo(decider, &limit), limit: limit}
 }
 
 // WithPrefix returns a Limiter that puts prefix, after any prefix that l has,
@@ -55,7 +55,7 @@ func (l *Limiter) Allow(ctx context.Context, key string) (Result, error) {
 // A cost of 0 only looks. A negative cost is a refund, which stops at a full
 // bucket, and is given even if the key stays overdrawn.
 func (l *Limiter) AllowN(ctx context.Context, key string, cost int64) (res Result, err error) {
-	if l.shortcut != nil && l.shortcut.charge(l.prefix, key, cost, &res) {
+	if l.shortcut.charge(l.prefix, key, cost, &res) {
 		return res, nil
 	}
 	return decideRequest(ctx, l.decider, &Request{Key: l.prefix + key, Limit: l.limit, Cost: cost})

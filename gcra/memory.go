@@ -34,25 +34,28 @@ func (memoryStore) Traits() gocall.Traits { return gocall.Traits{} }
 // A shortcut charges one limit in a memory store without making a call, which would
 // take longer than the decision. It is there only for speed: see BenchmarkShortcut.
 type shortcut struct {
-	space *keyspace.Space
+	space *keyspace.Space // nil where there is no shortcut
 	limit algorithm.Limit
 }
 
-func newShortcut(store gocall.Decider, limit Limit) *shortcut {
+func shortcutTo(store gocall.Decider, limit *Limit) shortcut {
 	if m, ok := store.(memoryStore); ok && limit.valid {
-		return &shortcut{m.space, limit.general()}
+		return shortcut{m.space, limit.general()}
 	}
-	return nil
+	return shortcut{}
 }
 
 // charge reports false if it has done nothing, and the call must be made after all.
 func (s *shortcut) charge(prefix, key string, cost int64, res *Result) bool {
+	if s.space == nil || cost < 0 {
+		return false
+	}
 	if prefix != "" {
-		key = prefix + key
+		key = prefix + key // a short one needs no allocation, since it goes no further
 	}
 	if s.limit.Algorithm == cell.Algorithm {
 		charge := cell.Charge{Limit: cell.LimitOf(&s.limit), Cost: cost}
-		return cost >= 0 && memory.Throttle(s.space, key, &charge, (*cell.Result)(res)) == nil
+		return memory.Throttle(s.space, key, &charge, (*cell.Result)(res)) == nil
 	}
 	var v algorithm.Verdict
 	if !memory.Count(s.space, key, &s.limit, cost, &v) {

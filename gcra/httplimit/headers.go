@@ -26,7 +26,10 @@ const (
 func (d *Decision) reply(set httpreply.Headers, policies []Policy) httpreply.Decision {
 	reply := httpreply.Decision{
 		Allowed: d.Allowed, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
-		Policy: httpreply.Policy{Name: d.Policy.Name, Limit: d.Limit, Window: d.Policy.window()}, Interval: d.Policy.Limit.Interval(),
+		Policy: httpreply.Policy{Name: d.Policy.Name, Limit: d.Limit}, Interval: d.Policy.Limit.Interval(),
+	}
+	if !d.Allowed || set&httpreply.XRateLimitPolicy != 0 { // a calendar's takes time to find
+		reply.Policy.Window = d.Policy.window()
 	}
 	if set&httpreply.IETFDraft10 != 0 {
 		for _, p := range policies {

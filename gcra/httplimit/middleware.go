@@ -116,6 +116,9 @@ func (m *middleware) admit(w http.ResponseWriter, r *http.Request) bool {
 		return m.gate.Fail(w, r, err)
 	}
 	d.Policy = policies[d.Index]
+	if d.Allowed && m.gate.Headers == httpreply.NoHeaders {
+		return m.gate.Answer(w, r, &d, nil)
+	}
 	reply := d.reply(m.gate.Headers, policies)
 	return m.gate.Answer(w, r, &d, &reply)
 }

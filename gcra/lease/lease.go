@@ -30,11 +30,11 @@ func New(store gcra.Store, interval time.Duration) gcra.Store {
 	if interval <= 0 {
 		return store
 	}
-	return gocall.StoreOf(&leased{next: gocall.DeciderOf(store), table: lease.New(interval)}).(gcra.Store)
+	return gocall.StoreOf(&leased{Decider: gocall.DeciderOf(store), table: lease.New(interval)}).(gcra.Store)
 }
 
 type leased struct {
-	next  gocall.Decider
+	gocall.Decider
 	table *lease.Table
 }
 
@@ -42,19 +42,13 @@ var batches = sync.Pool{New: func() any { return new(lease.Batch) }}
 
 func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
 	calls := []*engine.Call{c}
-	if !gocall.IsRequest(c) || !lease.Covers(c) {
-		l.next.DecideCall(ctx, c)
+	if gocall.RequestSize(c) != 1 || !lease.Covers(c) {
+		l.Decider.DecideCall(ctx, c)
 		l.table.ForgetOutdated(engine.Identity{}, calls)
 		return
 	}
 	batch := batches.Get().(*lease.Batch)
 	defer batches.Put(batch)
-	ask := func([]*engine.Call) { l.next.DecideCall(ctx, c) }
+	ask := func([]*engine.Call) { l.Decider.DecideCall(ctx, c) }
 	l.table.Decide(batch, lease.Scope{User: engine.DefaultUser}, calls, ask, ctx.Done())
-}
-
-func (l *leased) Traits() gocall.Traits {
-	traits := l.next.Traits()
-	traits.Shards = nil // or a call would be split first, and its parts answered here
-	return traits
 }

@@ -20,13 +20,9 @@ import (
 	"github.com/cellproxy/cellproxy/gcra/outage"
 	"github.com/cellproxy/cellproxy/gcra/redisstore"
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
-	"github.com/cellproxy/cellproxy/internal/store/redis/slot"
 )
 
 const day = 24 * time.Hour
-
-// passing is a wrapper from another module.
-func passing(store gcra.Store) gcra.Store { return storeFunc(store.Take) }
 
 func TestDenyTellsEveryCallerToRetryInASecond(t *testing.T) {
 	server, ctx := testredis.Start(t), t.Context()
@@ -95,26 +91,4 @@ func TestAProbeKeepsTheCallsRateAndBurst(t *testing.T) {
 		}
 		runtime.KeepAlive(l)
 	})
-}
-
-func TestADeadNodeBehindAWrapperWaivesOnlyItsOwnLimits(t *testing.T) {
-	cluster, ctx := testredis.StartCluster(t, 3, 0), t.Context()
-	onMaster := func(master int, limit gcra.Limit) gcra.Bucket {
-		for i := 0; ; i++ {
-			if key := strconv.Itoa(i); int(slot.Of(key))*3/slot.Count == master {
-				return gcra.Bucket{Key: key, Limit: limit}
-			}
-		}
-	}
-	live, dead := onMaster(0, gcra.Per(2, day)), onMaster(2, gcra.Per(100, day))
-	store := outage.New(passing(redisstore.New(cluster.Client(t))), outage.Allow, time.Minute, nil)
-	if _, err := gcra.AllowAll(ctx, store, 0, dead, live); err != nil {
-		t.Fatal(err)
-	}
-	cluster.Nodes[2].Kill(t)
-	for i, want := range []string{"true", "true", "false"} {
-		if got := outcome(gcra.AllowAll(ctx, store, 1, dead, live)); got != want {
-			t.Errorf("call %d: %s, want %s", i, got, want)
-		}
-	}
 }

@@ -58,13 +58,16 @@ type Traits struct {
 // express. Only such a call can go to a foreign store.
 type RequestOrigin interface {
 	engine.Rule
-	IsRequest()
+	Buckets() int
 }
 
-// IsRequest reports whether the call has a RequestOrigin.
-func IsRequest(c *engine.Call) bool {
-	_, ok := c.Charges[0].Origin.Rule.(RequestOrigin)
-	return ok
+// RequestSize is the number of buckets in the Request that the call, or the
+// call of which it is a part, was made from. It is 0 if there was none.
+func RequestSize(c *engine.Call) int {
+	if origin, ok := c.Charges[0].Origin.Rule.(RequestOrigin); ok {
+		return origin.Buckets()
+	}
+	return 0
 }
 
 // Cost checks a cost, which is negative for a refund. A refund stops at an unused

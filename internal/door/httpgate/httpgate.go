@@ -57,7 +57,7 @@ func (g *Gate[Decision]) Charge(r *http.Request, take func(ctx context.Context, 
 }
 
 // Answer acts on a decision, and reports whether to serve the request. reply is what
-// the client is told, or nil if no limit is enforced.
+// the client is told, or nil to serve the request and tell it nothing.
 func (g *Gate[Decision]) Answer(w http.ResponseWriter, r *http.Request, d *Decision, reply *httpreply.Decision) bool {
 	if g.Observe != nil {
 		g.Observe(r, *d, nil)
