@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"strconv"
 
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
@@ -18,30 +20,57 @@ import (
 // These clients write their protocols by hand. Those of net/http and gRPC would
 // take as much of the machine as the servers do.
 
+type httpClient struct {
+	conn net.Conn
+	in   *bufio.Reader
+	out  []byte
+}
+
+func newHTTPClient(conn net.Conn) *httpClient {
+	return &httpClient{conn: conn, in: bufio.NewReader(conn)}
+}
+
+// do sends a request that is given in pieces, and reads a response that has a Content-Length or no body.
+func (c *httpClient) do(pieces ...string) (status int, err error) {
+	c.out = c.out[:0]
+	for _, piece := range pieces {
+		c.out = append(c.out, piece...)
+	}
+	if _, err := c.conn.Write(c.out); err != nil {
+		return 0, err
+	}
+	line, err := c.in.ReadSlice('\n')
+	if len(line) < len("HTTP/1.1 200") {
+		return 0, errors.Join(fmt.Errorf("a response began %q", line), err)
+	}
+	status, err = strconv.Atoi(string(line[len("HTTP/1.1 "):len("HTTP/1.1 200")]))
+	length := 0
+	for err == nil && len(line) > len("\r\n") {
+		line, err = c.in.ReadSlice('\n')
+		if digits, ok := bytes.CutPrefix(line, []byte("Content-Length: ")); ok {
+			length, err = strconv.Atoi(string(bytes.TrimSpace(digits)))
+		}
+	}
+	if err == nil {
+		_, err = c.in.Discard(length)
+	}
+	return status, err
+}
+
+// expectOK is do for a request that must be allowed.
+func (c *httpClient) expectOK(pieces ...string) error {
+	status, err := c.do(pieces...)
+	if err == nil && status != http.StatusOK {
+		return fmt.Errorf("%q got %d", c.out, status)
+	}
+	return err
+}
+
 func newJSONCaller(conn net.Conn) caller {
-	in := bufio.NewReader(conn)
-	var out []byte
-	return func(user string) error {
-		body := `{"domain":"api","descriptors":[{"entries":[{"key":"user","value":"` + user + `"}]}]}`
-		out = append(out[:0], "POST /json HTTP/1.1\r\nHost: h\r\nContent-Length: "+strconv.Itoa(len(body))+"\r\n\r\n"+body...)
-		if _, err := conn.Write(out); err != nil {
-			return err
-		}
-		line, err := in.ReadSlice('\n')
-		if !bytes.HasPrefix(line, []byte("HTTP/1.1 200")) {
-			return fmt.Errorf("/json answered %q: %w", line, err)
-		}
-		length := 0
-		for err == nil && len(line) > len("\r\n") {
-			line, err = in.ReadSlice('\n')
-			if digits, ok := bytes.CutPrefix(line, []byte("Content-Length: ")); ok {
-				length, err = strconv.Atoi(string(bytes.TrimSpace(digits)))
-			}
-		}
-		if err == nil {
-			_, err = in.Discard(length)
-		}
-		return err
+	client := newHTTPClient(conn)
+	return func(i int) error {
+		body := `{"domain":"api","descriptors":[{"entries":[{"key":"user","value":"` + keyName(i%gatewayKeys) + `"}]}]}`
+		return client.expectOK("POST /json HTTP/1.1\r\nHost: h\r\nContent-Length: ", strconv.Itoa(len(body)), "\r\n\r\n", body)
 	}
 }
 
@@ -58,7 +87,7 @@ func newGRPCCaller(conn net.Conn) caller {
 	entry := &common.RateLimitDescriptor_Entry{Key: "user"}
 	request := &rls.RateLimitRequest{Domain: "api", Descriptors: []*common.RateLimitDescriptor{{Entries: []*common.RateLimitDescriptor_Entry{entry}}}}
 	message, stream := make([]byte, 5), uint32(1)
-	return func(user string) (err error) {
+	return func(i int) (err error) {
 		block.Reset()
 		for _, field := range [][2]string{
 			{":method", "POST"}, {":scheme", "http"}, {":authority", "h"}, {":path", rls.RateLimitService_ShouldRateLimit_FullMethodName},
@@ -66,7 +95,7 @@ func newGRPCCaller(conn net.Conn) caller {
 		} {
 			_ = encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]})
 		}
-		entry.Value = user
+		entry.Value = keyName(i % gatewayKeys)
 		if message, err = (proto.MarshalOptions{}).MarshalAppend(message[:5], request); err != nil {
 			return err
 		}

@@ -56,26 +56,28 @@ func paced(addrs []string, calls int, pause time.Duration, requests func() func(
 
 func sidecars(l *lab, row func(string, series, series)) {
 	const proxies, conns, calls = 8, 32, 19_200
-	r, peer := l.redis(), l.peer()
-	var fleet []contender
-	for range proxies {
-		fleet = append(fleet, l.viaProxy(r))
+	r := l.redis()
+	fleet := l.viaProxy(r)
+	for range proxies - 1 {
+		fleet.sidecars = append(fleet.sidecars, l.viaProxy(r).proxy)
 	}
-	all := l.alternate([]contender{peer, fleet[0]}, func(c contender) sample {
-		addrs := slices.Repeat([]string{c.front.addr}, conns)
-		for i := 0; c.proxy != nil && i < conns; i++ {
-			addrs[i] = fleet[i%proxies].front.addr
+	all := l.race(sidecarsRow, []contender{l.peer(), fleet}, func(c contender) sample {
+		fronts := append([]*server{c.front}, c.sidecars...)
+		var addrs []string
+		for i := range conns {
+			addrs = append(addrs, fronts[i%len(fronts)].addr)
 		}
 		return l.measure(c, calls, func() sample {
 			return paced(addrs, calls, 2*time.Millisecond, func() func([]byte, int) []byte { return deployedRequests(c) })
 		})
 	})
+	l.headline(sidecarsRow, all[1], all[0])
 	row("8 sidecars, 32 connections, a call each 2 ms", all[0], all[1])
 }
 
 func multiplexed(l *lab, row func(string, series, series)) {
 	const conns, depth, calls = 4, 64, 384_000
-	all := l.alternate([]contender{l.peer(), l.viaProxy(l.redis())}, func(c contender) sample {
+	all := l.race(multiplexedRow, []contender{l.peer(), l.viaProxy(l.redis())}, func(c contender) sample {
 		return l.measure(c, calls, func() sample {
 			return together(conns, calls, func(int) error {
 				throttle := deployedRequests(c)
@@ -88,6 +90,7 @@ func multiplexed(l *lab, row func(string, series, series)) {
 			})
 		})
 	})
+	l.headline(multiplexedRow, all[1], all[0])
 	row("4 connections, pipeline 64, GET and CL.THROTTLE in turn", all[0], all[1])
 }
 
@@ -101,12 +104,14 @@ var otherKeys = func() (names []string) {
 // onCluster's peer is the module on one server, since a cluster's clients split their pipelines.
 func onCluster(l *lab, row func(string, series, series)) {
 	nodes := l.cluster(3)
-	contenders := []contender{l.peer(), l.viaProxy(nodes[0]), l.viaProxy(nodes[0], "--cluster-batch", "node")}
+	contenders := []contender{l.peer(), l.viaProxy(nodes[0]).named("by slot"), l.viaProxy(nodes[0], "--cluster-batch", "node").named("by node")}
 	contenders[1].redis, contenders[2].redis = nodes, nodes
 	ld := load{calls: 400_000, conns: 50, pipeline: 16, keys: manyKeys, args: deployedLimit}
-	all := l.alternate(contenders, func(c contender) sample {
+	all := l.race(clusterRow, contenders, func(c contender) sample {
 		return l.measure(c, ld.calls, func() sample { return l.benchmark(c, ld) })
 	})
+	l.headline(clusterRow, all[1], all[0])
+	l.headline(nodeBatchRow, all[2], all[0])
 	row("A cluster, 50 connections, pipeline 16", all[0], all[1])
 	row("The same, with `--cluster-batch node`", all[0], all[2])
 }
@@ -116,7 +121,7 @@ func windows(l *lab, row func(string, series, series)) {
 	fixed.verb = []string{"CL.LIMIT"}
 	sliding, peer := fixed, l.peer()
 	fixed.name, sliding.name = "fixed", "sliding"
-	all := l.alternate([]contender{peer, fixed, sliding}, func(c contender) sample {
+	all := l.race("`CL.LIMIT`", []contender{peer, fixed, sliding}, func(c contender) sample {
 		ld := load{calls: 400_000, conns: 50, pipeline: 16, keys: manyKeys, args: deployedLimit}
 		if c.proxy != nil {
 			ld.args = "100 1 USING " + c.name

@@ -71,10 +71,10 @@ func gateways(l *lab) string {
 
 const gatewayConns, gatewayKeys = 50, 100_000
 
-// A caller makes one call for a user, and checks that it is allowed.
-type caller func(user string) error
+// A caller makes the call with some number, and checks its answer.
+type caller func(i int) error
 
-// closedLoop has one call under way on each connection, and takes the keys in turn.
+// closedLoop has one call under way on each connection.
 func closedLoop(addr string, calls int, open func(net.Conn) caller) sample {
 	waits := make([]time.Duration, calls)
 	failures := make([]error, gatewayConns)
@@ -89,7 +89,7 @@ func closedLoop(addr string, calls int, open func(net.Conn) caller) sample {
 			call := open(conn)
 			for i := int(next.Add(1)) - 1; i < calls && failures[c] == nil; i = int(next.Add(1)) - 1 {
 				sent := time.Now()
-				failures[c] = call(keyName(i % gatewayKeys))
+				failures[c] = call(i)
 				waits[i] = time.Since(sent)
 			}
 		})

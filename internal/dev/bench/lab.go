@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,17 +26,24 @@ type lab struct {
 	rounds     int
 	write      bool
 	dir        string
-	module     string // redis-cell's library, if it was named
+	module     string   // redis-cell's library, if it was named
+	beside     []string // other cellproxy binaries
 	servers    []*server
 	forwarders []*forwarder.Forwarder
+
+	comparison *table            // with the other binaries, in this section
+	headlines  map[string]string // the README's rows, by title
 }
 
 // A server is a process that listens on loopback.
 type server struct {
-	cmd     *exec.Cmd
-	addr    string
-	metrics string // cellproxy's
-	client  *redis.Client
+	cmd    *exec.Cmd
+	addr   string
+	client *redis.Client
+
+	// These are cellproxy's.
+	metrics, http string
+	args          []string // as they were given to proxy
 }
 
 func (l *lab) build() {
@@ -82,16 +90,22 @@ func (l *lab) await(what string, holds func() bool) {
 	}
 }
 
-func (l *lab) stopAll() {
-	for _, s := range l.servers {
+// stopFrom stops all servers but the first few.
+func (l *lab) stopFrom(first int) {
+	for _, s := range l.servers[first:] {
 		_ = s.client.Close()
 		_ = s.cmd.Process.Kill()
 		_ = s.cmd.Wait()
 	}
+	l.servers = l.servers[:first]
+}
+
+func (l *lab) stopAll() {
+	l.stopFrom(0)
 	for _, f := range l.forwarders {
 		f.Close()
 	}
-	l.servers, l.forwarders = nil, nil
+	l.forwarders = nil
 }
 
 func (l *lab) redis(args ...string) *server {
@@ -101,11 +115,22 @@ func (l *lab) redis(args ...string) *server {
 	}, args...)...)
 }
 
+// anyAddr, after --http, stands for a free address.
+const anyAddr = "ADDR"
+
 // proxy runs with its defaults, and with metrics on.
 func (l *lab) proxy(args ...string) *server {
-	addr, metrics := freeAddr(), freeAddr()
-	s := l.start(addr, filepath.Join(l.dir, "cellproxy"), append([]string{"--listen", addr, "--metrics", metrics}, args...)...)
-	s.metrics = metrics
+	return l.proxyFrom(filepath.Join(l.dir, "cellproxy"), args...)
+}
+
+func (l *lab) proxyFrom(binary string, args ...string) *server {
+	addr, metrics, httpAddr := freeAddr(), freeAddr(), freeAddr()
+	all := append([]string{"--listen", addr, "--metrics", metrics}, args...)
+	if i := slices.Index(all, anyAddr); i >= 0 {
+		all[i] = httpAddr
+	}
+	s := l.start(addr, binary, all...)
+	s.metrics, s.http, s.args = metrics, httpAddr, args
 	return s
 }
 

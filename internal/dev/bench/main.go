@@ -9,16 +9,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"regexp"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
-
-const chartFile = "docs/performance.svg"
-
-// pages have a marked place for each section's tables.
-var pages = []string{"docs/performance.md", "docs/limiters.md"}
 
 type section struct {
 	name string
@@ -29,6 +25,7 @@ var sections = []section{
 	{"core", core}, {"deployed", deployed}, {"distant", distant}, {"latency", latency}, {"mixed", mixed}, {"relay", relay}, {"fairness", fairness},
 	{"algorithms", algorithms}, {"state", stateSizes}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
+	{"rules", checks}, {"rules-callers", ruleCallers}, {"rules-cluster", rulesOnCluster},
 	{"gateways", gateways},
 	{"replay", replayLogs},
 	{"snapshot", snapshots},
@@ -51,15 +48,24 @@ func must[T any](value T, err error) T {
 func main() {
 	only := flag.String("only", "", "run only these sections, with commas between")
 	rounds := flag.Int("rounds", 7, "how often each contender runs")
-	write := flag.Bool("write", false, "put the tables into the docs, and draw "+chartFile)
+	write := flag.Bool("write", false, "put the tables into the docs and the README, and draw "+chartFile)
+	var beside []string
+	flag.Func("beside", "another cellproxy `binary` to take turns with, in core, deployed and the rules sections; may be repeated", func(path string) error {
+		path, err := filepath.Abs(path)
+		if err == nil {
+			_, err = os.Stat(path)
+		}
+		beside = append(beside, path)
+		return err
+	})
 	flag.Parse()
-	if err := run(*only, max(*rounds, 1), *write); err != nil {
+	if err := run(*only, max(*rounds, 1), *write, beside); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(only string, rounds int, write bool) (err error) {
+func run(only string, rounds int, write bool, beside []string) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			f, ok := p.(failure)
@@ -72,19 +78,23 @@ func run(only string, rounds int, write bool) (err error) {
 	chosen := must(choose(only))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	l := &lab{ctx: ctx, rounds: rounds, write: write, dir: must(os.MkdirTemp("", "cellproxy-bench")), module: os.Getenv("CELL_MODULE")}
+	l := &lab{
+		ctx: ctx, rounds: rounds, write: write, beside: beside, module: os.Getenv("CELL_MODULE"),
+		dir: must(os.MkdirTemp("", "cellproxy-bench")), headlines: map[string]string{},
+	}
 	defer func() { l.stopAll(); _ = os.RemoveAll(l.dir) }()
 	l.build()
 	for _, s := range chosen {
+		began := time.Now()
 		text := s.run(l)
 		l.stopAll()
-		fmt.Printf("## %s\n\n%s\n", s.name, text)
+		fmt.Printf("## %s, in %.0f s\n\n%s\n", s.name, time.Since(began).Seconds(), text)
+		if l.comparison != nil {
+			fmt.Println(l.comparison)
+			l.comparison = nil
+		}
 		if write {
-			place := regexp.MustCompile(`(?s)<!-- bench:` + s.name + ` -->.*?<!-- /bench -->`)
-			text = "<!-- bench:" + s.name + " -->\n" + text + "<!-- /bench -->"
-			for _, page := range pages {
-				check(os.WriteFile(page, place.ReplaceAllLiteral(must(os.ReadFile(page)), []byte(text)), 0o644))
-			}
+			l.writeSection(s.name, text)
 		}
 	}
 	return nil

@@ -32,8 +32,9 @@ func core(l *lab) string {
 	contenders = append(contenders, contender{name: "plain SET", front: r, redis: []*server{r}, verb: []string{"SET"}})
 	var text strings.Builder
 	var panels []panel
+	rows := map[load]string{unpipelined: unpipelinedRow, pipelined: pipelinedRow, hotKey: hotKeyRow}
 	for _, ld := range []load{unpipelined, pipelined, hotKey} {
-		all := l.alternate(contenders, func(c contender) sample {
+		all := l.race(ld.title, contenders, func(c contender) sample {
 			if c.verb[0] != "SET" {
 				return l.throttles(c, ld)
 			}
@@ -41,6 +42,10 @@ func core(l *lab) string {
 			set.args = "1800000000000000000"
 			return l.measure(c, ld.calls, func() sample { return l.benchmark(c, set) })
 		})
+		l.headline(rows[ld], all[1], all[0])
+		if ld == pipelined {
+			l.headline(embeddedRow, all[2], all[0])
+		}
 		fmt.Fprintf(&text, "**%s**, `%s`; ratios to %s\n\n", ld.title, ld.args, contenders[0].name)
 		t := newTable("", "A second", "Ratio", "p50", "p99", "Redis CPU", "Ratio", "Proxy CPU", "Allocations")
 		p := panel{title: ld.title}

@@ -15,8 +15,15 @@ type contender struct {
 	front *server   // what clients talk to
 	redis []*server // whose time is counted
 	proxy *server
+	// sidecars are more proxies, which share the load with the first.
+	sidecars []*server
 	// verb goes before a call's key and arguments.
 	verb []string
+}
+
+func (c contender) named(name string) contender {
+	c.name = name
+	return c
 }
 
 var throttleVerb = []string{"CL.THROTTLE"}
@@ -56,6 +63,11 @@ type sample struct {
 
 // measure empties the stores, and counts what they spend on a load of n calls.
 func (l *lab) measure(c contender, n int, load func() sample) sample {
+	l.empty(c)
+	return measureAsIs(c, n, load)
+}
+
+func (l *lab) empty(c contender) {
 	stores := c.redis
 	if len(stores) == 0 {
 		stores = []*server{c.front}
@@ -63,7 +75,6 @@ func (l *lab) measure(c contender, n int, load func() sample) sample {
 	for _, s := range stores {
 		check(s.client.FlushAll(l.ctx).Err())
 	}
-	return measureAsIs(c, n, load)
 }
 
 func measureAsIs(c contender, n int, load func() sample) sample {
@@ -75,6 +86,9 @@ func measureAsIs(c contender, n int, load func() sample) sample {
 			if proxy = c.proxy.cpu(); c.proxy.metrics != "" {
 				allocations = c.proxy.metric("go_memstats_mallocs_total")
 			}
+		}
+		for _, s := range c.sidecars {
+			proxy += s.cpu()
 		}
 		return redis, proxy, allocations
 	}
@@ -127,7 +141,11 @@ func (s series) of(f figure) (values spread) {
 // over divides round by round, so that a slow spell of the machine cancels out.
 func (s series) over(peer series, f figure) (ratios spread) {
 	for i := range s {
-		ratios = append(ratios, f(s[i])/f(peer[i]))
+		ratio := 0.0 // for a figure that the peer lacks
+		if f(peer[i]) != 0 {
+			ratio = f(s[i]) / f(peer[i])
+		}
+		ratios = append(ratios, ratio)
 	}
 	slices.Sort(ratios)
 	return ratios
