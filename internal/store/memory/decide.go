@@ -26,14 +26,9 @@ func Decide(space *keyspace.Space, c *engine.Call) {
 		charge := &c.Charges[0]
 		if c.Plain() && !c.Peek && Count(space, charge.Key, &charge.Limit, charge.Cost, &charge.Verdict) {
 			c.Err = nil
-			return
+		} else {
+			decideOne(space, c)
 		}
-		c.Err = withRoom(space, func() error {
-			var entry [1]keyspace.Entry
-			entry[0].Open(space, c.Key())
-			defer entry[0].Close()
-			return decideLocked(entry[:], c)
-		})
 		return
 	}
 	keys := make([]string, 0, 16)
@@ -43,12 +38,15 @@ func Decide(space *keyspace.Space, c *engine.Call) {
 	c.Err = space.Update(keys, func(entries []keyspace.Entry) error { return decideLocked(entries, c) })
 }
 
-// withRoom tries again after ErrFull, if expired keys can be dropped.
-func withRoom(space *keyspace.Space, decide func() error) error {
+// decideOne is for a call of one charge. It tries again after ErrFull, if expired keys can be dropped.
+func decideOne(space *keyspace.Space, c *engine.Call) {
 	for try := 0; ; try++ {
-		err := decide()
-		if err == nil || !errors.Is(err, keyspace.ErrFull) || !space.Reclaim(try) {
-			return err
+		var entry [1]keyspace.Entry
+		entry[0].Open(space, c.Key())
+		c.Err = decideLocked(entry[:], c)
+		entry[0].Close()
+		if c.Err == nil || !errors.Is(c.Err, keyspace.ErrFull) || !space.Reclaim(try) {
+			return
 		}
 	}
 }
