@@ -20,15 +20,15 @@ type doctorCommand struct {
 func (c *doctorCommand) Run() error {
 	tlsConfig, err := c.tlsConfig(slog.Default())
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	report, err := doctor.Examine(upstream.Config{URL: c.Upstream, TLS: tlsConfig, PasswordFile: c.UpstreamPasswordFile, Timeout: c.Wait}, c.KeyPrefix)
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	fmt.Print(report)
 	if report.Failed() {
-		return errors.New("cellproxy: limiting would not work with these settings: see each FAIL above")
+		return errors.New("limiting would not work with these settings: see each FAIL above")
 	}
 	_, err = fmt.Println("Limiting will work.")
 	return err

@@ -26,7 +26,7 @@ func (c *envoyCommand) Help() string {
 func (c *envoyCommand) Run() error {
 	log, err := envoyLogger()
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	config := proxy.Config{Listen: c.Listen, Timeout: c.Timeout, OnOutage: c.OnOutage, ClusterBatch: c.ClusterBatch, TrustedProxies: c.TrustedProxies, Log: log}
 	shareCores()

@@ -31,17 +31,17 @@ func (l *lifecycle) run(config proxy.Config, start func(proxy.Config) (*proxy.Se
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt, syscall.SIGHUP)
 	var web net.Listener
 	if config.Listener, web, err = activation.Listeners(); err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	if web == nil && l.Metrics != "" {
 		if web, err = net.Listen("tcp", l.Metrics); err != nil {
-			return fmt.Errorf("cellproxy: %w: give --metrics a free host:port", err)
+			return fmt.Errorf("%w: give --metrics a free host:port", err)
 		}
 	}
 	config.DrainDelay = l.DrainDelay
 	server, err := start(config)
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	if web != nil {
 		config.Log.Info("serving metrics and health", "addr", web.Addr().String())
@@ -64,7 +64,7 @@ func (l *lifecycle) run(config proxy.Config, start func(proxy.Config) (*proxy.Se
 	defer cancel()
 	err = server.Shutdown(ctx)
 	if errors.Is(err, snapshot.ErrLastSave) {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	if err != nil {
 		config.Log.Warn("closed connections that were still busy after --shutdown-timeout")

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -44,7 +45,7 @@ func main() {
 	trimVariables()
 	command, err := newParser(new(commands)).Parse(trimArguments(os.Args[1:]))
 	if err != nil {
-		exit(2, fmt.Errorf("cellproxy: %w: see cellproxy --help", err))
+		exit(2, fmt.Errorf("%w: see cellproxy --help", err))
 	}
 	if err := command.Run(); err != nil {
 		exit(1, err)
@@ -60,6 +61,9 @@ func newParser(into *commands) *kong.Kong {
 var userinfo = regexp.MustCompile(`(://)\S*@|(password=)[^\s&]*`)
 
 func exit(status int, err error) {
+	if !errors.As(err, new(ruleErrors)) {
+		err = fmt.Errorf("cellproxy: %w", err)
+	}
 	fmt.Fprintln(os.Stderr, userinfo.ReplaceAllString(err.Error(), "$1$2..."))
 	os.Exit(status)
 }

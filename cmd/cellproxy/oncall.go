@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -65,12 +64,12 @@ func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
 func (r *requestArguments) print(ask func(*oncall.Proxy, context.Context, []string) (string, error)) error {
 	proxy, err := r.open(r.Addr)
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	defer proxy.Close()
 	text, err := ask(proxy, context.Background(), slices.Concat([]string{r.Domain}, r.Entries))
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	_, err = os.Stdout.WriteString(text)
 	return err
@@ -91,13 +90,6 @@ type topCommand struct {
 }
 
 func (c *topCommand) Run() error {
-	if err := c.watch(); err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
-	}
-	return nil
-}
-
-func (c *topCommand) watch() error {
 	var proxies []*oncall.Proxy
 	for _, addr := range c.Addr {
 		proxy, err := c.open(addr)

@@ -26,30 +26,16 @@ type replayCommand struct {
 }
 
 func (c *replayCommand) Run() (err error) {
+	options := rules.Options{MergeDomains: c.MergeDomains, ForGateway: true}
 	config := replay.Config{Domain: c.Domain, Peaks: c.HTML != ""}
-	if config.Rules, err = c.load(c.Rules); err != nil {
+	if config.Rules, err = loadRules(options, c.Rules); err != nil {
 		return err
 	}
 	if c.Against != "" {
-		if config.Against, err = c.load(c.Against); err != nil {
+		if config.Against, err = loadRules(options, c.Against); err != nil {
 			return err
 		}
 	}
-	if err := c.replay(config); err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
-	}
-	return nil
-}
-
-func (c *replayCommand) load(path string) (*rules.Set, error) {
-	set, warnings, err := rules.Options{MergeDomains: c.MergeDomains, ForGateway: true}.Load(path)
-	for _, warning := range warnings {
-		fmt.Fprintln(os.Stderr, warning)
-	}
-	return set, err
-}
-
-func (c *replayCommand) replay(config replay.Config) error {
 	if err := c.checkPagePath(); err != nil {
 		return err
 	}

@@ -73,7 +73,7 @@ func (u upstreamAccess) tlsConfig(log *slog.Logger) (*tls.Config, error) {
 func (c *serveCommand) Run() error {
 	config, err := c.config()
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	if c.Upstream != "" {
 		shareCores()

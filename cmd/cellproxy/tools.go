@@ -20,11 +20,23 @@ type checkCommand struct {
 	MergeDomains bool     `help:"Let one domain span several files, as for serve."`
 }
 
-func (c *checkCommand) Run() error {
-	set, warnings, err := rules.Options{MergeDomains: c.MergeDomains}.Load(c.Paths...)
+// ruleErrors are printed as a compiler's are, with a file and a line at the start of each.
+type ruleErrors struct{ error }
+
+// loadRules prints any warnings.
+func loadRules(options rules.Options, paths ...string) (*rules.Set, error) {
+	set, warnings, err := options.Load(paths...)
 	for _, warning := range warnings {
 		fmt.Fprintln(os.Stderr, warning)
 	}
+	if err != nil {
+		return nil, ruleErrors{err}
+	}
+	return set, nil
+}
+
+func (c *checkCommand) Run() error {
+	set, err := loadRules(rules.Options{MergeDomains: c.MergeDomains}, c.Paths...)
 	if err != nil {
 		return err
 	}
@@ -54,7 +66,7 @@ type loadCommand struct {
 func (c *loadCommand) Run() error {
 	tlsConfig, err := c.tlsConfig(slog.Default())
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	commands, names := [][]string{{"FUNCTION", "LOAD", "REPLACE", lua.Library()}}, []string{"library"}
 	if !c.Library {
@@ -65,7 +77,7 @@ func (c *loadCommand) Run() error {
 	}
 	replies, err := upstream.Broadcast(upstream.Config{URL: c.Upstream, TLS: tlsConfig, PasswordFile: c.UpstreamPasswordFile}, commands)
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	for i, reply := range replies {
 		fmt.Println(names[i], reply)
@@ -94,7 +106,7 @@ func (c *healthCommand) Run() error {
 		err = health.Dial(ctx, c.Listen)
 	}
 	if err != nil {
-		return fmt.Errorf("cellproxy: %w", err)
+		return err
 	}
 	_, err = fmt.Println("ok")
 	return err
