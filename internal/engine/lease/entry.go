@@ -7,6 +7,25 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
+// An entry is what is known of one key, for one user and limit. Its times count from the Table's epoch.
+type entry struct {
+	userLimit userLimit
+
+	window        time.Duration // when the current interval began
+	calls, demand [2]int64      // in this interval, and in the one before
+
+	tokens  int64 // charged to the store, and not yet spent
+	expires time.Duration
+
+	seen        cell.Result // the store's last answer
+	seenAt      time.Duration
+	deniedUntil time.Duration // until then, deny a cost of deniedCost or more
+	deniedCost  int64
+
+	refill chan struct{} // closed when the block that was asked for is here
+}
+
+// count adds a call to the key's recent demand.
 func (e *entry) count(cost int64, now, interval time.Duration) {
 	if age := now - e.window; age >= 2*interval {
 		e.window, e.calls, e.demand = now, [2]int64{}, [2]int64{}
@@ -17,9 +36,10 @@ func (e *entry) count(cost int64, now, interval time.Duration) {
 	e.demand[0] = min(e.demand[0]+cost, cell.MaxCount)
 }
 
-// block is how much to ask for on top of a charge: nothing for a cold key, and
+// blockSize is how many tokens to ask the store for on top of a charge, for later calls:
+// nothing for a cold key, and
 // otherwise enough for a whole number of such charges.
-func (e *entry) block(c *cell.Charge) int64 {
+func (e *entry) blockSize(c *cell.Charge) int64 {
 	if e.calls[0]+e.calls[1] < hotCalls {
 		return 0
 	}
@@ -43,12 +63,12 @@ func (e *entry) spend(ch *cell.Charge, now time.Duration, res *cell.Result) bool
 
 // deny repeats a recent denial, if that covers the charge.
 func (e *entry) deny(ch *cell.Charge, now time.Duration, res *cell.Result) bool {
-	if now >= e.held || ch.Cost < e.heldCost {
+	if now >= e.deniedUntil || ch.Cost < e.deniedCost {
 		return false
 	}
 	*res = e.estimate(ch, now)
-	res.Remaining = min(res.Remaining, e.heldCost-1)
-	res.RetryAfter = max(e.held-now, e.retryAfter(ch, ch.Cost)-(now-e.seenAt))
+	res.Remaining = min(res.Remaining, e.deniedCost-1)
+	res.RetryAfter = max(e.deniedUntil-now, e.retryAfter(ch, ch.Cost)-(now-e.seenAt))
 	return true
 }
 
@@ -67,8 +87,8 @@ func (e *entry) retryAfter(ch *cell.Charge, cost int64) time.Duration {
 	return e.seen.ResetAfter - time.Duration(ch.Tolerance()-cost*ch.Interval)
 }
 
-// learn takes in the store's answer to c, which was asked no earlier than asked.
-func (e *entry) learn(c *engine.Call, asked, interval time.Duration) {
+// update takes in the store's answer to c, which was asked no earlier than asked.
+func (e *entry) update(c *engine.Call, asked, interval time.Duration) {
 	charge, res := c.GCRA(0), c.Result()
 	ch := &charge
 	e.seen, e.seenAt = res, asked
@@ -77,8 +97,8 @@ func (e *entry) learn(c *engine.Call, asked, interval time.Duration) {
 	}
 	// A block that came short has emptied the bucket, and that is as good as a denial.
 	if !res.Allowed || res.Extra < ch.Extra && res.Remaining < ch.Cost {
-		e.held = asked + min(max(e.retryAfter(ch, ch.Cost), interval/holdShare), interval)
-		e.heldCost = ch.Cost
+		e.deniedUntil = asked + min(max(e.retryAfter(ch, ch.Cost), interval/minDenialShare), interval)
+		e.deniedCost = ch.Cost
 	}
 	if res.Extra > 0 {
 		res = e.estimate(ch, asked)

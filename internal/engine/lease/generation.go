@@ -7,63 +7,63 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 )
 
-// A place is a key in the store.
-type place struct {
+// A dbKey is a key in one database of the store.
+type dbKey struct {
 	db  int
 	key string
 }
 
-func (p place) clone() place { return place{p.db, strings.Clone(p.key)} }
+func (p dbKey) clone() dbKey { return dbKey{p.db, strings.Clone(p.key)} }
 
-// A variant tells apart the entries of one key: each user and limit has its own.
-type variant struct {
+// A userLimit tells apart the entries of one key: each user and limit has its own.
+type userLimit struct {
 	user  string
 	limit cell.Limit
 }
 
-// variants are a key's entries. Nearly every key has just one, which needs no map.
-type variants struct {
+// keyEntries are a key's entries. Nearly every key has just one, which needs no map.
+type keyEntries struct {
 	first  *entry
-	others map[variant]*entry
+	others map[userLimit]*entry
 }
 
 // A generation holds entries by their key, so that all of a key's can be dropped at once.
 type generation struct {
-	byPlace map[place]variants
+	byKey map[dbKey]keyEntries
 	// added counts the entries, with those that have since been dropped.
 	added int
 }
 
-func newGeneration() generation { return generation{byPlace: map[place]variants{}} }
+func newGeneration() generation { return generation{byKey: map[dbKey]keyEntries{}} }
 
-func (g *generation) find(at place, v variant) *entry {
-	found := g.byPlace[at]
-	if found.first != nil && found.first.variant == v {
+func (g *generation) find(at dbKey, v userLimit) *entry {
+	found := g.byKey[at]
+	if found.first != nil && found.first.userLimit == v {
 		return found.first
 	}
 	return found.others[v]
 }
 
-func (g *generation) add(at place, e *entry) {
-	found := g.byPlace[at]
+func (g *generation) add(at dbKey, e *entry) {
+	found := g.byKey[at]
 	switch {
 	case found.first == nil:
 		found.first = e
 	case found.others == nil:
-		found.others = map[variant]*entry{e.variant: e}
+		found.others = map[userLimit]*entry{e.userLimit: e}
 	default:
-		found.others[e.variant] = e
+		found.others[e.userLimit] = e
 	}
-	g.byPlace[at.clone()] = found
+	g.byKey[at.clone()] = found
 	g.added++
 }
 
-func (g *generation) dropUser(at place, user string) {
-	found := g.byPlace[at]
-	maps.DeleteFunc(found.others, func(v variant, _ *entry) bool { return v.user == user })
-	if found.first != nil && found.first.variant.user == user {
+func (g *generation) dropUser(at dbKey, user string) {
+	found := g.byKey[at]
+	maps.DeleteFunc(found.others, func(v userLimit, _ *entry) bool { return v.user == user })
+	if found.first != nil && found.first.userLimit.user == user {
 		found.first = nil
 		// Assigning to a map replaces its key too, and at's may be a view.
-		g.byPlace[at.clone()] = found
+		g.byKey[at.clone()] = found
 	}
 }

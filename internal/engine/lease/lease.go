@@ -18,10 +18,10 @@ const (
 	MaxKeys      = 1 << 15
 	MaxKeyLength = 1 << 10
 
-	hotCalls      = 8 // in this interval and the last
-	demandShare   = 4 // a block is at most this fraction of an interval's demand
-	capacityShare = 8 // and of the capacity
-	holdShare     = 10
+	hotCalls       = 8  // a key is hot with this many calls in this interval and the last
+	demandShare    = 4  // a block is at most this fraction of an interval's demand
+	capacityShare  = 8  // and of the capacity
+	minDenialShare = 10 // a denial is repeated for at least this fraction of an interval
 )
 
 // A Scope is whose keys these are.
@@ -38,25 +38,7 @@ type Table struct {
 	mu sync.Mutex
 	// A key that is not used for a whole generation is forgotten.
 	young, old generation
-	born       time.Duration
-}
-
-// Times in an entry count from the Table's epoch.
-type entry struct {
-	variant variant
-
-	window        time.Duration
-	calls, demand [2]int64 // in this window, and in the one before
-
-	tokens  int64
-	expires time.Duration
-
-	seen     cell.Result // the store's last answer
-	seenAt   time.Duration
-	held     time.Duration // until then, deny a cost of heldCost or more
-	heldCost int64
-
-	flight chan struct{} // closed when the block that was asked for is here
+	youngSince time.Duration
 }
 
 // New returns a Table that answers by itself for up to interval.
@@ -81,24 +63,24 @@ func (*Table) Empty() bool { return false }
 func (t *Table) Drop(db int, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.young.byPlace, place{db, key})
-	delete(t.old.byPlace, place{db, key})
+	delete(t.young.byKey, dbKey{db, key})
+	delete(t.old.byKey, dbKey{db, key})
 }
 
 // DropOwn implements engine.LocalAnswers.
 func (t *Table) DropOwn(id engine.Identity, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.young.dropUser(place{id.DB, key}, id.Name())
-	t.old.dropUser(place{id.DB, key}, id.Name())
+	t.young.dropUser(dbKey{id.DB, key}, id.Name())
+	t.old.dropUser(dbKey{id.DB, key}, id.Name())
 }
 
 // A Batch is the working memory for Decide. The zero value is ready.
 type Batch struct {
-	todo    []*engine.Call
-	sent    []*engine.Call
-	entries []*entry
-	flights []chan struct{}
+	todo    []*engine.Call  // not yet answered or sent
+	sent    []*engine.Call  // for the store
+	entries []*entry        // one for each of sent
+	refills []chan struct{} // what the calls in todo wait for
 }
 
 // Decide answers calls that it Covers, and passes to store those that it must.
@@ -106,47 +88,48 @@ type Batch struct {
 func (t *Table) Decide(b *Batch, scope Scope, calls []*engine.Call, store func([]*engine.Call), cancel <-chan struct{}) {
 	b.todo = append(b.todo[:0], calls...)
 	for first := true; len(b.todo) > 0; first = false {
-		asked := t.sort(b, scope, first)
+		asked := t.answerLocally(b, scope, first)
 		if len(b.sent) > 0 {
 			t.ask(b, asked, store)
 		}
-		for _, flight := range b.flights {
+		for _, refill := range b.refills {
 			select {
-			case <-flight:
+			case <-refill:
 			case <-cancel:
 			}
 		}
 	}
 }
 
-// sort answers each call in todo, marks it to be sent, or leaves it in todo.
-func (t *Table) sort(b *Batch, scope Scope, first bool) (now time.Duration) {
+// answerLocally answers each call in todo that it can. It moves the others to sent, but for
+// those that should wait for a block that is on its way, which stay in todo.
+func (t *Table) answerLocally(b *Batch, scope Scope, first bool) (now time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now = time.Since(t.epoch)
 	todo := b.todo
-	b.todo, b.sent, b.entries, b.flights = b.todo[:0], b.sent[:0], b.entries[:0], b.flights[:0]
+	b.todo, b.sent, b.entries, b.refills = b.todo[:0], b.sent[:0], b.entries[:0], b.refills[:0]
 	for _, c := range todo {
 		var res cell.Result
 		charge := c.GCRA(0)
-		e := t.entry(place{scope.DB, c.Key()}, variant{scope.User, charge.Limit}, now)
+		e := t.entry(dbKey{scope.DB, c.Key()}, userLimit{scope.User, charge.Limit}, now)
 		if first {
 			e.count(charge.Cost, now, t.interval)
 		}
 		// A block on its way may hold what the store has since denied.
-		waits := first && e.flight != nil
+		waits := first && e.refill != nil
 		switch {
 		case e.spend(&charge, now, &res) || !waits && e.deny(&charge, now, &res):
 			c.Source, c.Err = engine.Lease, nil
 			res.SetVerdict(&c.Charges[0].Verdict)
 			continue
-		case e.flight == nil:
-			c.Extra = e.block(&charge)
+		case e.refill == nil:
+			c.Extra = e.blockSize(&charge)
 			if c.Extra > 0 {
-				e.flight = make(chan struct{})
+				e.refill = make(chan struct{})
 			}
 		case waits:
-			b.todo, b.flights = append(b.todo, c), append(b.flights, e.flight)
+			b.todo, b.refills = append(b.todo, c), append(b.refills, e.refill)
 			continue
 		}
 		b.sent, b.entries = append(b.sent, c), append(b.entries, e)
@@ -154,6 +137,7 @@ func (t *Table) sort(b *Batch, scope Scope, first bool) (now time.Duration) {
 	return now
 }
 
+// ask sends the calls in b.sent to the store, and updates their entries.
 func (t *Table) ask(b *Batch, asked time.Duration, store func([]*engine.Call)) {
 	answered := false
 	defer func() { // even a panic in store must not leave others waiting
@@ -162,11 +146,11 @@ func (t *Table) ask(b *Batch, asked time.Duration, store func([]*engine.Call)) {
 		for i, c := range b.sent {
 			e := b.entries[i]
 			if answered && c.Err == nil {
-				e.learn(c, asked, t.interval)
+				e.update(c, asked, t.interval)
 			}
 			if c.Extra > 0 {
-				close(e.flight)
-				e.flight, c.Extra = nil, 0
+				close(e.refill)
+				e.refill, c.Extra = nil, 0
 			}
 		}
 	}()
@@ -174,14 +158,15 @@ func (t *Table) ask(b *Batch, asked time.Duration, store func([]*engine.Call)) {
 	answered = true
 }
 
-func (t *Table) entry(at place, v variant, now time.Duration) *entry {
-	if now-t.born > 2*t.interval || t.young.added >= MaxKeys {
-		t.young, t.old, t.born = newGeneration(), t.young, now
+// entry finds or makes an entry, and keeps it in the young generation.
+func (t *Table) entry(at dbKey, v userLimit, now time.Duration) *entry {
+	if now-t.youngSince > 2*t.interval || t.young.added >= MaxKeys {
+		t.young, t.old, t.youngSince = newGeneration(), t.young, now
 	}
 	e := t.young.find(at, v)
 	if e == nil {
 		if e = t.old.find(at, v); e == nil {
-			e = &entry{variant: v, window: now}
+			e = &entry{userLimit: v, window: now}
 		}
 		t.young.add(at, e)
 	}

@@ -68,7 +68,7 @@ func TestStateIsBoundedAndKeepsAHotKey(t *testing.T) {
 				t.Fatalf("after %d other keys, local is %v", i, local)
 			}
 		}
-		if held := len(table.young.byPlace) + len(table.old.byPlace); held > 2*MaxKeys {
+		if held := len(table.young.byKey) + len(table.old.byKey); held > 2*MaxKeys {
 			t.Fatalf("%d keys are held", held)
 		}
 	}
@@ -84,8 +84,8 @@ func TestIdleKeysAreForgotten(t *testing.T) {
 			decide(table, Scope{}, hourly(key, 5), new(bucket).decide)
 			time.Sleep(3 * time.Second)
 		}
-		idle := place{key: "idle"}
-		if table.young.byPlace[idle].first != nil || table.old.byPlace[idle].first != nil {
+		idle := dbKey{key: "idle"}
+		if table.young.byKey[idle].first != nil || table.old.byKey[idle].first != nil {
 			t.Error("the idle key is still held")
 		}
 	})

@@ -5,32 +5,32 @@ import "time"
 // One timer serves all of a queue's deadlines. It is set only for a time that
 // is earlier than the one it has, so on a healthy queue it costs a job nothing.
 
-// alarmGap keeps a backlog from being searched for each job in it.
-const alarmGap = 2 * time.Millisecond
+// minTimerGap keeps the timer from firing for each job of a backlog, since it looks at them all each time.
+const minTimerGap = 2 * time.Millisecond
 
-func (q *Queue) setAlarm(when, now time.Time) {
-	if when.IsZero() || !q.alarm.IsZero() && !when.Before(q.alarm) {
+func (q *Queue) setTimer(when, now time.Time) {
+	if when.IsZero() || !q.timerAt.IsZero() && !when.Before(q.timerAt) {
 		return
 	}
-	q.alarm = when
+	q.timerAt = when
 	if q.timer == nil {
-		q.timer = time.AfterFunc(when.Sub(now), q.ring)
+		q.timer = time.AfterFunc(when.Sub(now), q.onTimer)
 	} else {
 		q.timer.Reset(when.Sub(now))
 	}
 }
 
-// ring fails the jobs whose time has run out, and starts a round if one is due.
-func (q *Queue) ring() {
+// onTimer fails the jobs whose time has run out, and starts a round if one is due.
+func (q *Queue) onTimer() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
-	q.alarm = time.Time{}
+	q.timerAt = time.Time{}
 	var next time.Time
-	// overdue returns the error for a job that has run out of time, and else notes its deadline.
-	overdue := func(j *Job) error {
+	// timeoutError returns the error for a job that has run out of time, and else notes its deadline.
+	timeoutError := func(j *Job) error {
 		if j.expired(now) {
-			if err := q.cause(j, now); err != nil {
+			if err := q.timeoutError(j, now); err != nil {
 				return err
 			}
 		}
@@ -40,13 +40,13 @@ func (q *Queue) ring() {
 		return nil
 	}
 	for _, r := range q.inFlight {
-		r.release(overdue)
+		r.release(timeoutError)
 	}
-	for _, list := range []*jobList{&q.late, &q.fresh} {
+	for _, list := range []*jobList{&q.stale, &q.fresh} {
 		var kept jobList
 		for list.head != nil {
 			j := list.pop()
-			if err := overdue(j); err != nil {
+			if err := timeoutError(j); err != nil {
 				q.queued -= len(j.Calls)
 				j.fail(err)
 			} else {
@@ -55,9 +55,9 @@ func (q *Queue) ring() {
 		}
 		*list = kept
 	}
-	if !next.IsZero() && next.Sub(now) < alarmGap {
-		next = now.Add(alarmGap)
+	if !next.IsZero() && next.Sub(now) < minTimerGap {
+		next = now.Add(minTimerGap)
 	}
-	q.setAlarm(next, now)
-	q.wake(now)
+	q.setTimer(next, now)
+	q.startWorker(now)
 }

@@ -23,15 +23,16 @@ type Job struct {
 
 	// These are guarded by the queue's lock.
 	submitted time.Time
-	stage     stage
+	state     jobState
 	next      *Job
 }
 
-type stage uint8
+// A jobState is how far a job has come in its queue.
+type jobState uint8
 
 const (
-	waiting   stage = iota
-	abandoned       // and still in a list
+	waiting   jobState = iota
+	abandoned          // and still in a list
 	sent
 )
 
@@ -69,8 +70,8 @@ func shareKey(a, b *engine.Call) bool {
 	return false
 }
 
-// weight is roughly what c costs Redis if its keys are new to the round, where
-// a call of a keyed form counts as one.
+// weight is roughly what c costs Redis if its keys are new to the round. A call to
+// one of the cheap scripts, which update each key once for all its calls, counts as one.
 func weight(c *engine.Call, f *form) (total int) {
 	each := 8
 	if f.keyed != nil {
@@ -91,8 +92,8 @@ func (j *Job) fail(err error) {
 
 func (j *Job) expired(now time.Time) bool { return !j.Deadline.IsZero() && !now.Before(j.Deadline) }
 
-// late reports whether the job has spent half of its time in the queue.
-func (j *Job) late(now time.Time) bool {
+// stale reports whether the job has spent half of its time in the queue.
+func (j *Job) stale(now time.Time) bool {
 	return !j.Deadline.IsZero() && now.Sub(j.submitted) > j.Deadline.Sub(now)
 }
 

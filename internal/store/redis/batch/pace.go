@@ -27,41 +27,41 @@ type Pace struct {
 	Spacing time.Duration
 }
 
-// due reports whether a round should start now. If it should later, an alarm is set.
-func (q *Queue) due(now time.Time) bool {
-	flying := len(q.inFlight)
+// roundDue reports whether a round should start now. If it should later, it sets the timer.
+func (q *Queue) roundDue(now time.Time) bool {
+	inFlight := len(q.inFlight)
 	switch {
 	case q.queued == 0 || q.starting:
 		return false
-	case flying == 0:
+	case inFlight == 0:
 		return true
-	case flying >= q.MaxRounds:
+	case inFlight >= q.MaxRounds:
 		return false
-	case flying == 1 && q.queued >= overlapCalls:
+	case inFlight == 1 && q.queued >= overlapCalls:
 		return true
 	case q.Pace == nil:
 		return false
-	case q.late.head != nil && flying < q.MaxRounds*3/4:
-		// Shedding keeps the proxy busy, so it is slow to see that a round is back.
-		// Redis must have enough to do meanwhile.
+	case q.stale.head != nil && inFlight < q.MaxRounds*3/4:
+		// There is a backlog. Failing its jobs keeps the proxy busy, so it is slow to see
+		// that a round is back, and Redis must have enough to do meanwhile.
 		return true
 	}
-	wait, ever := q.Pace().gap(flying, q.MaxRounds, q.load(), q.queued)
-	when := q.inFlight[flying-1].sent.Add(wait)
-	if ever && now.Before(when) {
-		q.setAlarm(when, now)
+	wait, allowed := q.Pace().gap(inFlight, q.MaxRounds, q.load(), q.queued)
+	when := q.inFlight[inFlight-1].sent.Add(wait)
+	if allowed && now.Before(when) {
+		q.setTimer(when, now)
 	}
-	return ever && !now.Before(when)
+	return allowed && !now.Before(when)
 }
 
 // gap is how long after the newest round in flight another may start, if one may at all.
-func (p Pace) gap(flying, maxRounds, load, queued int) (wait time.Duration, ever bool) {
+func (p Pace) gap(inFlight, maxRounds, load, queued int) (wait time.Duration, allowed bool) {
 	// The rest of a round trip is the network's, and Redis is idle for it.
-	work := time.Duration(flying+1)*roundCost + time.Duration(load)*loadCost
+	work := time.Duration(inFlight+1)*roundCost + time.Duration(load)*loadCost
 	switch {
 	case queued >= overlapCalls && work < p.RTT:
 		return 0, true
-	case work < p.RTT/4 && flying < maxRounds/2:
+	case work < p.RTT/4 && inFlight < maxRounds/2:
 		return 0, true
 	case work < p.RTT/4:
 		return 2 * p.RTT / time.Duration(maxRounds), true // so that the rounds last for the whole trip

@@ -60,23 +60,25 @@ type Queue struct {
 	Group func(key string) uint64
 	// Observe is told the number of calls in each script call that Redis served.
 	Observe func(calls int, out Outcome)
-	// TimeoutError returns the error for a job whose time has run out, while Redis has
-	// owed a reply for most of that time: since sent. Any other job that runs out
-	// of time has waited for the queue's own backlog, and gets engine.ErrOverloaded.
-	// It returns nil while it cannot yet tell whose fault the wait is, and is soon asked again.
+	// TimeoutError returns the error for a job whose time has run out, if a round has been
+	// in flight for nearly all of that time: since sent. It returns nil while it cannot yet tell
+	// whether Redis or this process is late, and is soon asked again. Any other job that
+	// runs out of time has waited for the queue's own backlog, and gets engine.ErrOverloaded.
 	TimeoutError func(sent time.Time) error
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// Jobs wait in fresh. Those that have used half their time move to stale, which is served only
+	// when fresh is empty. So under a backlog, Redis works on calls that can still be in time.
 	fresh    jobList
-	late     jobList // served only when there are no others: see Job.late
-	queued   int     // calls in both lists
+	stale    jobList
+	queued   int // calls in both lists
 	inFlight []*round
 	spare    []*round
 	finished time.Time // when the last round came back
 	starting bool      // a worker will look at the queue before it waits for Redis
-	start    func()
+	start    func()    // work, as a value
 	timer    *time.Timer
-	alarm    time.Time // when timer fires, if it is set
+	timerAt  time.Time // when timer fires, if it is set
 }
 
 // Submit queues j, and does not block.
@@ -88,11 +90,11 @@ func (q *Queue) Submit(j *Job) {
 		j.fail(ErrQueueFull)
 		return
 	}
-	j.submitted, j.stage = now, waiting
+	j.submitted, j.state = now, waiting
 	q.fresh.push(j)
 	q.queued += len(j.Calls)
-	q.setAlarm(j.Deadline, now)
-	q.wake(now)
+	q.setTimer(j.Deadline, now)
+	q.startWorker(now)
 }
 
 // Abandon spares Redis a job whose caller has gone, if it has not been sent.
@@ -101,15 +103,16 @@ func (q *Queue) Submit(j *Job) {
 func (q *Queue) Abandon(j *Job) (backlog bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if j.stage == waiting {
-		j.stage = abandoned
+	if j.state == waiting {
+		j.state = abandoned
 	}
-	_, redisIsSlow := q.owedSince(j, time.Now())
+	_, redisIsSlow := q.waitingForRedis(j, time.Now())
 	return !redisIsSlow
 }
 
-func (q *Queue) wake(now time.Time) {
-	if !q.due(now) {
+// startWorker starts a goroutine for the next round, if one is due.
+func (q *Queue) startWorker(now time.Time) {
+	if !q.roundDue(now) {
 		return
 	}
 	if q.start == nil {
@@ -119,16 +122,17 @@ func (q *Queue) wake(now time.Time) {
 	go q.start()
 }
 
+// work sends one round after another, for as long as one is due.
 func (q *Queue) work() {
 	// Callers that are ready to run join this round, and not the next.
 	runtime.Gosched()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.starting = false
-	for now := time.Now(); q.due(now); now = q.finished {
-		r := q.fill(now)
+	for now := time.Now(); q.roundDue(now); now = q.finished {
+		r := q.nextRound(now)
 		q.inFlight = append(q.inFlight, r)
-		q.wake(now)
+		q.startWorker(now)
 		q.mu.Unlock()
 		r.serve(now)
 		q.mu.Lock()
@@ -139,8 +143,8 @@ func (q *Queue) work() {
 	}
 }
 
-// fill makes a round of the jobs whose turn it is.
-func (q *Queue) fill(now time.Time) *round {
+// nextRound makes a round of the jobs whose turn it is.
+func (q *Queue) nextRound(now time.Time) *round {
 	if q.Shortcuts == nil {
 		q.Shortcuts = new(Shortcuts)
 	}
@@ -149,29 +153,29 @@ func (q *Queue) fill(now time.Time) *round {
 	}
 	r := q.spare[len(q.spare)-1]
 	q.spare, r.sent, r.acrossSlots = q.spare[:len(q.spare)-1], now, q.Shortcuts.AcrossSlots.Load()
-	for q.fresh.head != nil && q.fresh.head.late(now) {
-		q.late.push(q.fresh.pop())
+	for q.fresh.head != nil && q.fresh.head.stale(now) {
+		q.stale.push(q.fresh.pop())
 	}
 	list := &q.fresh
 	if list.head == nil {
-		list = &q.late
+		list = &q.stale
 	}
 	for list.head != nil && r.weight < roundWeight && r.calls < roundCalls {
 		j := list.pop()
 		q.queued -= len(j.Calls)
-		if j.stage == abandoned || j.expired(now) {
-			j.fail(cmp.Or(q.cause(j, now), engine.ErrOverloaded))
+		if j.state == abandoned || j.expired(now) {
+			j.fail(cmp.Or(q.timeoutError(j, now), engine.ErrOverloaded))
 			continue
 		}
-		j.stage = sent
+		j.state = sent
 		r.add(j)
 	}
 	return r
 }
 
-// owedSince returns when the oldest round in flight was sent, and whether that
+// waitingForRedis returns since when Redis has had the oldest round in flight, and whether that
 // accounts for nearly all of the job's wait.
-func (q *Queue) owedSince(j *Job, now time.Time) (sent time.Time, mostly bool) {
+func (q *Queue) waitingForRedis(j *Job, now time.Time) (sent time.Time, nearlyAll bool) {
 	if len(q.inFlight) == 0 {
 		return sent, false
 	}
@@ -182,11 +186,11 @@ func (q *Queue) owedSince(j *Job, now time.Time) (sent time.Time, mostly bool) {
 	return sent, 8*now.Sub(sent) >= 7*now.Sub(j.submitted)
 }
 
-// cause is the error for a job whose time has run out. It is nil if the job
+// timeoutError is the error for a job whose time has run out. It is nil if the job
 // should wait a little longer, for TimeoutError to find out.
-func (q *Queue) cause(j *Job, now time.Time) error {
-	since, mostly := q.owedSince(j, now)
-	if !mostly || q.TimeoutError == nil {
+func (q *Queue) timeoutError(j *Job, now time.Time) error {
+	since, nearlyAll := q.waitingForRedis(j, now)
+	if !nearlyAll || q.TimeoutError == nil {
 		return engine.ErrOverloaded
 	}
 	return q.TimeoutError(since)

@@ -10,8 +10,8 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
-// A round is the jobs that share one round trip. The calls of a keyed form on
-// one key are all in one Eval, so that any can be sent again without reordering a key's calls.
+// A round is the jobs that share one round trip. Where a script can take several calls
+// for one key, they are all in one Eval, so that any Eval can be sent again without reordering a key's calls.
 type round struct {
 	queue *Queue // for its settings
 
@@ -20,7 +20,7 @@ type round struct {
 	weight, calls int
 	acrossSlots   bool
 	byGroup       map[group]*Eval
-	byKey         map[*form]map[string]place
+	byKey         map[*form]map[string]keyCalls
 	lastGroup     group
 	lastEval      *Eval
 	spare         []*Eval
@@ -33,31 +33,33 @@ type round struct {
 	used  int // how many of spare are in evals
 }
 
+// A group is what calls must have in common to share an Eval.
 type group struct {
 	form        *form
 	keys        uint64
 	acrossSlots bool
 }
 
-type place struct {
+// A keyCalls says where in the round the calls for one key are.
+type keyCalls struct {
 	eval  *Eval
 	chain int32
 }
 
 func newRound(q *Queue) *round {
-	return &round{queue: q, byGroup: map[group]*Eval{}, byKey: map[*form]map[string]place{}}
+	return &round{queue: q, byGroup: map[group]*Eval{}, byKey: map[*form]map[string]keyCalls{}}
 }
 
 func (r *round) add(j *Job) {
 	r.jobs = append(r.jobs, j)
 	r.calls += len(j.Calls)
 	var g group
-	var places map[string]place // nil unless the form is keyed
+	var keys map[string]keyCalls // nil unless the form is keyed
 	for _, c := range j.Calls {
 		if f := formOf(c); f != g.form {
-			g, places = group{form: f, acrossSlots: f.keyed != nil && r.acrossSlots}, r.placesOf(f)
+			g, keys = group{form: f, acrossSlots: f.keyed != nil && r.acrossSlots}, r.keysOf(f)
 		}
-		if at, ok := places[c.Key()]; ok {
+		if at, ok := keys[c.Key()]; ok {
 			at.eval.extend(at.chain, c)
 			continue
 		}
@@ -66,20 +68,20 @@ func (r *round) add(j *Job) {
 		}
 		e := r.evalFor(g)
 		chain := e.open(c)
-		if places != nil {
-			places[c.Key()] = place{e, chain}
+		if keys != nil {
+			keys[c.Key()] = keyCalls{e, chain}
 		}
 		r.weight += weight(c, g.form)
 	}
 }
 
-func (r *round) placesOf(f *form) map[string]place {
-	places := r.byKey[f]
-	if places == nil && f.keyed != nil {
-		places = map[string]place{}
-		r.byKey[f] = places
+func (r *round) keysOf(f *form) map[string]keyCalls {
+	keys := r.byKey[f]
+	if keys == nil && f.keyed != nil {
+		keys = map[string]keyCalls{}
+		r.byKey[f] = keys
 	}
-	return places
+	return keys
 }
 
 func (r *round) evalFor(g group) *Eval {
@@ -104,7 +106,7 @@ func (r *round) evalFor(g group) *Eval {
 // serve decides every call, and hands the jobs back.
 func (r *round) serve(now time.Time) {
 	defer r.finish()
-	r.choose()
+	r.chooseScripts()
 	for evals := r.evals; len(evals) > 0; now = time.Now() {
 		if !r.seal(evals, now) {
 			return
@@ -114,7 +116,8 @@ func (r *round) serve(now time.Time) {
 	}
 }
 
-func (r *round) choose() {
+// chooseScripts picks the cheapest script that serves each Eval.
+func (r *round) chooseScripts() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.evals {
@@ -122,7 +125,7 @@ func (r *round) choose() {
 	}
 }
 
-// seal reports whether any caller still waits.
+// seal encodes the calls as script arguments, and reports whether any caller still waits.
 func (r *round) seal(evals []*Eval, now time.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -132,8 +135,8 @@ func (r *round) seal(evals []*Eval, now time.Time) bool {
 	return len(r.jobs) > 0
 }
 
-// settle returns what must be sent again. That is only after a refusal which
-// proves that Redis has run none of it.
+// settle gives the calls their results, and returns what must be sent again. That is only after
+// a refusal which proves that Redis has run none of it.
 func (r *round) settle(evals []*Eval) (again []*Eval) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -182,14 +185,14 @@ func (r *round) settleReply(e *Eval) (parts []*Eval) {
 	return nil
 }
 
-// release fails the jobs for which overdue has an error, and hands them back
+// release fails the jobs for which timeoutError has an error, and hands them back
 // early. Copies take the place of their calls, since the verdicts on a key
 // depend on every call that the script made to it.
-func (r *round) release(overdue func(*Job) error) {
+func (r *round) release(timeoutError func(*Job) error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.jobs = slices.DeleteFunc(r.jobs, func(j *Job) bool {
-		err := overdue(j)
+		err := timeoutError(j)
 		if err == nil {
 			return false
 		}
@@ -209,6 +212,7 @@ func (r *round) release(overdue func(*Job) error) {
 	})
 }
 
+// finish hands back the jobs that are left.
 func (r *round) finish() {
 	p := recover() // no caller could recover a panic on this goroutine
 	r.mu.Lock()
@@ -226,8 +230,8 @@ func (r *round) finish() {
 
 // reset forgets the calls and their keys.
 func (r *round) reset() {
-	for _, places := range r.byKey {
-		clear(places)
+	for _, keys := range r.byKey {
+		clear(keys)
 	}
 	clear(r.byGroup)
 	for _, e := range r.evals {
