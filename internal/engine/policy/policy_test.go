@@ -58,7 +58,9 @@ func TestOnlyTheLimitsThatFailedAreWaived(t *testing.T) {
 		for key := range strings.FieldsSeq(tt.keys) {
 			c.Add(key, cell.Limit{Interval: int64(time.Hour), Burst: 10}.General(), 1)
 		}
-		policy.New(tt.mode, 10).Wrap(cluster, func(engine.Credentials) bool { return true }).Decide(&engine.Request{Calls: []*engine.Call{c}, FailsOpen: tt.failsOpen})
+		r := &engine.Request{Calls: []*engine.Call{c}, FailsOpen: tt.failsOpen}
+		cluster.Decide(r)
+		policy.New(tt.mode, 10).Apply(cluster, r, func(engine.Credentials) bool { return true })
 		outcome := map[bool]string{true: "allowed", false: "denied"}[c.Allowed()]
 		if c.Err != nil {
 			outcome = "error"
@@ -81,8 +83,9 @@ func TestThePolicyAnswersOnlyOutagesOfTrustedCallers(t *testing.T) {
 	} {
 		c := new(engine.Call)
 		c.Add("k", cell.Limit{Interval: 1, Burst: 1}.General(), 1)
-		store := engine.StoreFunc(func(r *engine.Request) { r.Fail(engine.Redis, tt.err) })
-		policy.New(policy.Allow, 0).Wrap(store, func(engine.Credentials) bool { return tt.trusted }).Decide(&engine.Request{Calls: []*engine.Call{c}, Exact: tt.exact})
+		r := &engine.Request{Calls: []*engine.Call{c}, Exact: tt.exact}
+		r.Fail(engine.Redis, tt.err)
+		policy.New(policy.Allow, 0).Apply(nil, r, func(engine.Credentials) bool { return tt.trusted })
 		if (c.Err == nil) != tt.answered || (c.Source == engine.Fallback) != tt.answered {
 			t.Errorf("%s: %v from source %d", name, c.Err, c.Source)
 		}
