@@ -29,7 +29,7 @@ func ruleKey(w *harness.Wire, entry string) string {
 func entryOnMaster(w *harness.Wire, name string, master int) string {
 	for {
 		entry := fmt.Sprintf("%s=%d", name, harness.SlotsUsed.Add(1))
-		if int(slot.Of(ruleKey(w, entry)))*3/slot.Count == master {
+		if slot.Of(ruleKey(w, entry))*3/slot.Count == master {
 			return entry
 		}
 	}

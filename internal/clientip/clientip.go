@@ -81,6 +81,9 @@ var (
 
 // embeddedIPv4 returns the IPv4 client that addr stands for, or else addr.
 func embeddedIPv4(addr netip.Addr) netip.Addr {
+	if !addr.Is6() {
+		return addr
+	}
 	b := addr.As16()
 	switch {
 	case nat64.Contains(addr):
