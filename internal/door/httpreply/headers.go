@@ -76,7 +76,7 @@ func (set Headers) Write(h http.Header, d *Decision, serve bool) {
 func (set Headers) describe(h http.Header, d *Decision) {
 	if set&XRateLimit != 0 {
 		reset := time.Now().Add(d.ResetAfter).Add(time.Second - 1).Unix()
-		values := []string{decimal(d.Policy.Limit), decimal(d.Remaining), decimal(reset)}
+		values := decimals(d.Policy.Limit, d.Remaining, reset)
 		h["X-Ratelimit-Limit"] = values[0:1:1]
 		h["X-Ratelimit-Remaining"] = values[1:2:2]
 		h["X-Ratelimit-Reset"] = values[2:3:3]
@@ -158,6 +158,16 @@ func seconds(d time.Duration) int64 {
 }
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
+
+// decimals writes three numbers into one string, which saves two allocations a request.
+func decimals(a, b, c int64) []string {
+	digits := strconv.AppendInt(make([]byte, 0, 64), a, 10)
+	endA := len(digits)
+	digits = strconv.AppendInt(digits, b, 10)
+	endB := len(digits)
+	text := string(strconv.AppendInt(digits, c, 10))
+	return []string{text[:endA], text[endA:endB], text[endB:]}
+}
 
 // fieldInteger keeps to the 15 digits that a structured field allows.
 func fieldInteger(n int64) string { return decimal(min(n, 999_999_999_999_999)) }
