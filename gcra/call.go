@@ -75,8 +75,8 @@ func decideRequest(ctx context.Context, store gocall.Decider, req *Request) (res
 	if c.plain {
 		c.origin.request = *req
 	}
-	if c.plain && req.Cost >= 0 { // only these can wait, or take extra
-		c.MaxWait, c.Extra = req.MaxWait, req.Extra
+	if c.plain && req.Cost >= 0 { // only these can wait, take extra or be answered by a lease
+		c.MaxWait, c.Extra, c.Leasable = req.MaxWait, req.Extra, len(req.And) == 0
 	}
 	if req.Cost == cell.ResetCost {
 		c.Admin = new(engine.Admin)

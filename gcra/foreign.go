@@ -27,7 +27,7 @@ type origin struct {
 }
 
 func (*origin) Labels(string) (domain, rule string) { return "", "" }
-func (o *origin) Buckets() int                      { return 1 + len(o.request.And) }
+func (*origin) IsRequest()                          {}
 
 func (f foreign) DecideCall(ctx context.Context, c *engine.Call) {
 	from, isRequest := c.Charges[0].Origin.Rule.(*origin)
@@ -36,7 +36,7 @@ func (f foreign) DecideCall(ctx context.Context, c *engine.Call) {
 		return
 	}
 	req := from.request
-	whole := len(c.Charges) == from.Buckets()
+	whole := len(c.Charges) == 1+len(req.And)
 	if !whole { // after a node has failed, an outage policy charges the other buckets one by one
 		if n := c.Charges[0].Origin.Position; n > 0 {
 			req.Key, req.Limit = req.And[n-1].Key, req.And[n-1].Limit

@@ -1,10 +1,10 @@
 package gcra
 
 import (
+	"cmp"
 	"context"
 	"time"
 
-	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -33,7 +33,7 @@ type Event struct {
 	Rule string
 	// Cost is negative for a refund, and 0 for a reset or a release. A look at a cost does not charge it.
 	Cost int64
-	// Result is the zero Result if Err is set.
+	// Result is the zero Result if Err is set. If every limit is in shadow mode, its numbers are -1.
 	Result Result
 	Err    error
 	// Took is the time that the store took. It leaves out the sleeping in Wait.
@@ -51,13 +51,8 @@ func (o observed) DecideCall(ctx context.Context, c *engine.Call) {
 	e := Event{Err: c.Err, Took: time.Since(began)}
 	charge := &c.Charges[0]
 	if c.Err == nil {
-		tightest := max(c.Binding(), 0) // there is none if every limit is in shadow mode
-		charge = &c.Charges[tightest]
-		e.Result = Result(cell.ResultOf(&charge.Verdict, charge.Limit.Capacity))
-		e.Result.Index = tightest
-		if c.Allowed() {
-			e.Result.Allowed, e.Result.RetryAfter = true, 0
-		}
+		res, tightest := gocall.Tightest(c)
+		e.Result, charge = Result(res), cmp.Or(tightest, charge)
 	}
 	e.Key = charge.Key
 	e.Kind, e.Cost = kindOf(c, charge)

@@ -93,7 +93,7 @@ func observeEveryCall(t *testing.T) {
 	_, _ = fromFile.Allow(ctx, "d", rules.For("trial", "x"), ip)
 	expect("charge rule ip 1: true 6")
 	_, _ = fromFile.Allow(ctx, "d", rules.For("trial", "x"))
-	expect("charge rule trial 1: true 0")
+	expect("charge rule trial 1: true -1")
 	serve(byRules)
 	expect("charge rule ip 1: true 5")
 	_, _ = fromFile.Explain(ctx, "d", ip)

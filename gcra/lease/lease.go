@@ -42,7 +42,7 @@ var batches = sync.Pool{New: func() any { return new(lease.Batch) }}
 
 func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
 	calls := []*engine.Call{c}
-	if gocall.RequestSize(c) != 1 || !lease.Covers(c) {
+	if !c.Leasable || !lease.Covers(c) {
 		l.Decider.DecideCall(ctx, c)
 		l.table.ForgetOutdated(engine.Identity{}, calls)
 		return

@@ -127,7 +127,7 @@ func (b *breaker) countDown(ctx context.Context) {
 // holds something else is an answer too. But a foreign store may keep the limit that it is given.
 func probeFor(c *engine.Call) *gcra.Request {
 	probe := &gcra.Request{Key: c.Key(), Limit: gcra.Per(1, time.Second)}
-	if l := &c.Charges[0].Limit; gocall.RequestSize(c) > 0 {
+	if l := &c.Charges[0].Limit; gocall.IsRequest(c) {
 		probe.Limit = gcra.Per(1, time.Duration(l.Interval)).WithBurst(l.Capacity)
 	}
 	return probe

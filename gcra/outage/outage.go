@@ -86,7 +86,7 @@ type guarded struct {
 
 func (g *guarded) DecideCall(ctx context.Context, c *engine.Call) {
 	c.Err = g.invalid
-	if c.Err == nil && gocall.RequestSize(c) == 0 {
+	if c.Err == nil && !gocall.IsRequest(c) {
 		c.Err = g.traits.Err // which an open breaker would hide
 	}
 	if c.Err != nil {

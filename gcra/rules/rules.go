@@ -136,12 +136,10 @@ func (l *Limiter) decide(ctx context.Context, c *engine.Call) error {
 }
 
 func decisionOf(c *engine.Call) Decision {
-	d := Decision{Result: gcra.Result{Allowed: c.Allowed(), Limit: -1, Remaining: -1, Index: -1}}
-	if binding := c.Binding(); binding >= 0 {
-		charge := &c.Charges[binding]
-		d.Rule, d.Index = labelOf(charge), charge.Origin.Position
-		d.Limit, d.Remaining = charge.Limit.Capacity, charge.Verdict.Remaining
-		d.RetryAfter, d.ResetAfter = c.Wait().Duration(), charge.Verdict.Reset.Duration()
+	res, tightest := gocall.Tightest(c)
+	d := Decision{Result: gcra.Result(res)}
+	if tightest != nil {
+		d.Rule, d.Index = labelOf(tightest), tightest.Origin.Position
 	}
 	for i := range c.Charges {
 		if charge := &c.Charges[i]; charge.Shadow && charge.Verdict.Denied {

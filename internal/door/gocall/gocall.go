@@ -15,6 +15,7 @@ import (
 	"fmt"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
 
@@ -58,16 +59,29 @@ type Traits struct {
 // express. Only such a call can go to a foreign store.
 type RequestOrigin interface {
 	engine.Rule
-	Buckets() int
+	IsRequest()
 }
 
-// RequestSize is the number of buckets in the Request that the call, or the
-// call of which it is a part, was made from. It is 0 if there was none.
-func RequestSize(c *engine.Call) int {
-	if origin, ok := c.Charges[0].Origin.Rule.(RequestOrigin); ok {
-		return origin.Buckets()
+// IsRequest reports whether the call has a RequestOrigin.
+func IsRequest(c *engine.Call) bool {
+	_, ok := c.Charges[0].Origin.Rule.(RequestOrigin)
+	return ok
+}
+
+// Tightest returns the outcome of a call that may have shadows or quotas, and the charge
+// that it describes. If no limit is enforced, that is nil, and the numbers are -1.
+func Tightest(c *engine.Call) (cell.Result, *engine.Charge) {
+	i := c.Binding()
+	if i < 0 {
+		return cell.Result{Allowed: true, Limit: -1, Remaining: -1, Index: -1}, nil
 	}
-	return 0
+	charge := &c.Charges[i]
+	res := cell.ResultOf(&charge.Verdict, charge.Limit.Capacity)
+	res.Index = i
+	if res.Allowed = c.Allowed(); !res.Allowed {
+		res.RetryAfter = c.Wait().Duration()
+	}
+	return res, charge
 }
 
 // Cost checks a cost, which is negative for a refund. A refund stops at an unused
