@@ -176,7 +176,7 @@ func (s *Server) wireRelay(maxLanes int) (err error) {
 		s.engine.Leases = lease.New(c.SyncInterval)
 		s.engine.Store = s.engine.Leases.Wrap(s.engine.Store)
 	}
-	s.engine.Policy, s.engine.Trusted = policy.New(s.policy, c.MaxKeys), s.upstream.Record.Vouches
+	s.engine.Policy, s.engine.Trusted = policy.New(s.policy, c.MaxKeys), s.upstream.AuthCache.Allows
 	door := &relay.Door{
 		Engine: &s.engine, Upstream: s.upstream, Rules: s.rules, Scripts: appscript.NewMap(), Ports: s.ports,
 		Timeout: c.Timeout, AnswersInOutage: s.answersInOutage, AnnounceHost: c.AnnounceHost,

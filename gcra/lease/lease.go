@@ -15,7 +15,6 @@ package lease
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
@@ -38,8 +37,6 @@ type leased struct {
 	table *lease.Table
 }
 
-var batches = sync.Pool{New: func() any { return new(lease.Batch) }}
-
 func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
 	calls := []*engine.Call{c}
 	if !c.Leasable || !lease.Covers(c) {
@@ -47,8 +44,6 @@ func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
 		l.table.ForgetOutdated(engine.Identity{}, calls)
 		return
 	}
-	batch := batches.Get().(*lease.Batch)
-	defer batches.Put(batch)
 	ask := func([]*engine.Call) { l.Decider.DecideCall(ctx, c) }
-	l.table.Decide(batch, lease.Scope{User: engine.DefaultUser}, calls, ask, ctx.Done())
+	l.table.Decide(engine.Identity{}, calls, ask, ctx.Done())
 }

@@ -91,3 +91,6 @@ func Count(counter prometheus.Counter) int64 {
 	_ = counter.Write(&metric) // fails only for a type of metric that does not exist
 	return int64(metric.GetCounter().GetValue())
 }
+
+// Registerer takes metrics whose names are another program's, and have no prefix of ours.
+func (m *Metrics) Registerer() prometheus.Registerer { return m.registry }

@@ -59,7 +59,7 @@ func (s *sender) checksSilentRedis(name []byte) bool {
 	if !isCheck || !isNext || !s.door.AnswersInOutage() {
 		return false
 	}
-	s.outage = s.redis.Node.Absence()
+	s.outage = s.redis.Node.Unavailable()
 	return s.outage != nil
 }
 

@@ -66,7 +66,7 @@ func (r *receiver) afterRefusal(p *pendingReply) {
 	c, up, node := p.call.Call, r.door.Upstream, r.redis.Node
 	refusal := c.Err
 	up.NoteSlots(refusal)
-	node.Note(refusal)
+	node.NoteError(refusal)
 	demoted := node.Demoted(refusal)
 	r.progress.demoted = r.progress.demoted || demoted
 

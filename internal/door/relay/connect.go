@@ -116,7 +116,7 @@ func (s *sender) connectForCall() error {
 
 // vouchedFor reports whether Redis would let the client in with c, as far as is known while it is away.
 func (s *sender) vouchedFor(c engine.Credentials) bool {
-	return (c.Given || !s.client.Exposed()) && s.door.Upstream.Record.Vouches(c)
+	return (c.Given || !s.client.Exposed()) && s.door.Upstream.AuthCache.Allows(c)
 }
 
 // trustedWhileAway reports whether the client may be served without Redis to judge it.

@@ -104,7 +104,7 @@ func (s *sender) factsOf(c *engine.Call, key *string) facts {
 	if mayGoInPlace && !s.unconfirmed.inMulti {
 		// A migrating slot refuses a call with several keys, and may still run the commands behind it.
 		mayBeRedirected := up.Clustered() && (up.Owner(c.Key()) != node || len(c.Charges) > 1)
-		f.elsewhere = mayBeRedirected || up.Scattered(c)
+		f.elsewhere = mayBeRedirected || up.CrossSlot(c)
 	}
 	return f
 }

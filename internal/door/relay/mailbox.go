@@ -41,7 +41,7 @@ type progress struct {
 	// late is how many replies will be dropped: their calls timed out, and were answered.
 	late int
 	// known is how Redis knows the connection, if the proxy has asked.
-	known upstream.KnownAs
+	known upstream.ClientID
 	// demoted says that the connection leads to a replica, and a new one may not.
 	demoted bool
 }

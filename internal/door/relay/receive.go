@@ -128,7 +128,7 @@ func (r *receiver) mayStay(cause error) bool {
 	}
 	node := r.redis.Node
 	if r.answerWithoutRedis() == nil && r.pending.len() > 0 {
-		r.failCalls(node.Lost(cause))
+		r.failCalls(node.ConnectionLost(cause))
 	}
 	if r.pending.len() > 0 || !r.session().Restorable() {
 		return false

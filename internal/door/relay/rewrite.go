@@ -87,7 +87,7 @@ func (r *receiver) redirectToProxy(text string) string {
 	if len(fields) != 3 {
 		return text
 	}
-	if node := r.door.Upstream.Confirm(upstream.Resolve(fields[2], from.Addr), from, r.session().Identity); node != nil {
+	if node := r.door.Upstream.RedirectTarget(upstream.Resolve(fields[2], from.Addr), from, r.session().Identity); node != nil {
 		if number := r.door.Ports.Of(node.Addr); number != 0 {
 			return fields[0] + " " + fields[1] + " " + r.door.hostFor(r.client) + ":" + strconv.Itoa(number)
 		}

@@ -17,7 +17,7 @@ func (s *sender) Begin() error {
 	if err := s.connect(ownNode); err != nil {
 		return err
 	}
-	if s.redis == nil && s.client.Exposed() && s.door.Upstream.Record.Vouches(engine.Credentials{}) {
+	if s.redis == nil && s.client.Exposed() && s.door.Upstream.AuthCache.Allows(engine.Credentials{}) {
 		return client.ErrProtected
 	}
 	return nil

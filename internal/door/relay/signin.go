@@ -12,7 +12,7 @@ import (
 
 // signedIn takes in Redis's answer to credentials.
 func (r *receiver) signedIn(credentials engine.Credentials, reply *resp.Value) {
-	s, record := r.session(), r.door.Upstream.Record
+	s, record := r.session(), r.door.Upstream.AuthCache
 	switch {
 	case !reply.IsError():
 		s.Identity.Credentials, s.Auth, r.userInDoubt = credentials, session.Authenticated, false

@@ -29,7 +29,7 @@ func (s *sender) handleCluster(req *resp.Request) error {
 		up, from := r.door.Upstream, r.redis.Node
 		up.FoundCluster()
 		portFor := func(addr string) int {
-			return r.door.Ports.Of(up.Listed(upstream.Resolve(addr, from.Addr), from, r.session().Identity).Addr)
+			return r.door.Ports.Of(up.ListedNode(upstream.Resolve(addr, from.Addr), from, r.session().Identity).Addr)
 		}
 		edit(announce.Editor{Host: r.door.hostFor(r.client), PortFor: portFor, TLS: up.Secure()}, reply)
 	})})

@@ -28,7 +28,7 @@ func (s *sender) SignedIn() (bool, error) {
 	}
 	refusal, err := s.refusalIfUnauthenticated()
 	if s.redis == nil {
-		return s.door.Upstream.Record.Vouches(s.session().Identity.Credentials), err
+		return s.door.Upstream.AuthCache.Allows(s.session().Identity.Credentials), err
 	}
 	return refusal == nil, err
 }
@@ -70,7 +70,7 @@ func (s *sender) refusalIfUnauthenticated() (refusal, err error) {
 
 // askWhetherOpen finds out whether Redis has stopped needing a password.
 func (s *sender) askWhetherOpen(known func() bool) (outage, err error) {
-	if outage := s.redis.Node.Absence(); outage != nil {
+	if outage := s.redis.Node.Unavailable(); outage != nil {
 		return outage, nil
 	}
 	s.ask(learnWhetherOpen, "PING")
@@ -97,7 +97,7 @@ func learnWhetherOpen(r *receiver, reply *resp.Value) {
 	switch s := r.session(); {
 	case undecided:
 	case rediserr.BadCredentials(refusal) && !s.Identity.Given:
-		r.door.Upstream.Record.Refuse(engine.Credentials{})
+		r.door.Upstream.AuthCache.Refuse(engine.Credentials{})
 	case rediserr.BadCredentials(refusal):
 	case r.userInDoubt:
 		s.Auth = session.UserUnknown

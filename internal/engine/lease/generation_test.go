@@ -12,14 +12,14 @@ func TestDroppingAKeyReachesOneUserOrAll(t *testing.T) {
 	users := []string{"ada", "bob", "eve"}
 	for range 2 { // the store allows one call, and then every user holds a denial
 		for _, user := range users {
-			decide(table, Scope{User: user}, hourly("k", 1), store.decide)
+			decide(table, userIn(user, 0), hourly("k", 1), store.decide)
 		}
 	}
 	// Asking again makes a user hold the denial again.
 	requireHeld := func(want ...bool) {
 		t.Helper()
 		for i, user := range users {
-			if held := decide(table, Scope{User: user}, hourly("k", 1), store.decide); held != want[i] {
+			if held := decide(table, userIn(user, 0), hourly("k", 1), store.decide); held != want[i] {
 				t.Fatalf("whether %s is answered locally: got %v", user, held)
 			}
 		}

@@ -24,12 +24,6 @@ const (
 	minDenialShare = 10 // a denial is repeated for at least this fraction of an interval
 )
 
-// A Scope is whose keys these are.
-type Scope struct {
-	User string
-	DB   int
-}
-
 // A Table is safe for concurrent use.
 type Table struct {
 	interval time.Duration
@@ -75,20 +69,24 @@ func (t *Table) DropOwn(id engine.Identity, key string) {
 	t.old.dropUser(dbKey{id.DB, key}, id.Name())
 }
 
-// A Batch is the working memory for Decide. The zero value is ready.
-type Batch struct {
+// A batch is the working memory of one Decide.
+type batch struct {
 	todo    []*engine.Call  // not yet answered or sent
 	sent    []*engine.Call  // for the store
 	entries []*entry        // one for each of sent
 	refills []chan struct{} // what the calls in todo wait for
 }
 
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
 // Decide answers calls that it Covers, and passes to store those that it must.
 // A call waits at most once for a block that is on its way, or until cancel.
-func (t *Table) Decide(b *Batch, scope Scope, calls []*engine.Call, store func([]*engine.Call), cancel <-chan struct{}) {
+func (t *Table) Decide(id engine.Identity, calls []*engine.Call, store func([]*engine.Call), cancel <-chan struct{}) {
+	b := batches.Get().(*batch)
+	defer batches.Put(b)
 	b.todo = append(b.todo[:0], calls...)
 	for first := true; len(b.todo) > 0; first = false {
-		asked := t.answerLocally(b, scope, first)
+		asked := t.answerLocally(b, id.DB, id.Name(), first)
 		if len(b.sent) > 0 {
 			t.ask(b, asked, store)
 		}
@@ -103,7 +101,7 @@ func (t *Table) Decide(b *Batch, scope Scope, calls []*engine.Call, store func([
 
 // answerLocally answers each call in todo that it can. It moves the others to sent, but for
 // those that should wait for a block that is on its way, which stay in todo.
-func (t *Table) answerLocally(b *Batch, scope Scope, first bool) (now time.Duration) {
+func (t *Table) answerLocally(b *batch, db int, user string, first bool) (now time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now = time.Since(t.epoch)
@@ -112,7 +110,7 @@ func (t *Table) answerLocally(b *Batch, scope Scope, first bool) (now time.Durat
 	for _, c := range todo {
 		var res cell.Result
 		charge := c.GCRA(0)
-		e := t.entry(dbKey{scope.DB, c.Key()}, userLimit{scope.User, charge.Limit}, now)
+		e := t.entry(dbKey{db, c.Key()}, userLimit{user, charge.Limit}, now)
 		if first {
 			e.count(charge.Cost, now, t.interval)
 		}
@@ -138,7 +136,7 @@ func (t *Table) answerLocally(b *Batch, scope Scope, first bool) (now time.Durat
 }
 
 // ask sends the calls in b.sent to the store, and updates their entries.
-func (t *Table) ask(b *Batch, asked time.Duration, store func([]*engine.Call)) {
+func (t *Table) ask(b *batch, asked time.Duration, store func([]*engine.Call)) {
 	answered := false
 	defer func() { // even a panic in store must not leave others waiting
 		t.mu.Lock()

@@ -29,25 +29,28 @@ func (b *bucket) decide(calls []*engine.Call) {
 	}
 }
 
-func decide(t *Table, scope Scope, c *engine.Call, store func([]*engine.Call)) (local bool) {
-	var b Batch
-	t.Decide(&b, scope, []*engine.Call{c}, store, nil)
+func userIn(name string, db int) engine.Identity {
+	return engine.Identity{Credentials: engine.Credentials{Given: true, User: name}, DB: db}
+}
+
+func decide(t *Table, scope engine.Identity, c *engine.Call, store func([]*engine.Call)) (local bool) {
+	t.Decide(scope, []*engine.Call{c}, store, nil)
 	return c.Source == engine.Lease
 }
 
 func TestTokensAndDenialsAreForOneUserDatabaseKeyAndLimit(t *testing.T) {
 	for _, burst := range []int64{2, 1000} { // eight calls leave a denial, and tokens
-		table, store, ada := New(time.Hour), new(bucket), Scope{User: "ada"}
+		table, store, ada := New(time.Hour), new(bucket), userIn("ada", 0)
 		for range hotCalls {
 			decide(table, ada, hourly("k", burst), store.decide)
 		}
 		for _, test := range []struct {
-			scope Scope
+			scope engine.Identity
 			call  *engine.Call
 			local bool
 		}{
-			{Scope{User: "bob"}, hourly("k", burst), false},
-			{Scope{User: "ada", DB: 1}, hourly("k", burst), false},
+			{userIn("bob", 0), hourly("k", burst), false},
+			{userIn("ada", 1), hourly("k", burst), false},
 			{ada, hourly("other", burst), false},
 			{ada, hourly("k", burst+1), false},
 			{ada, hourly("k", burst), true},
@@ -62,9 +65,9 @@ func TestTokensAndDenialsAreForOneUserDatabaseKeyAndLimit(t *testing.T) {
 func TestStateIsBoundedAndKeepsAHotKey(t *testing.T) {
 	table, hot := New(time.Hour), new(bucket)
 	for i := range 3 * MaxKeys {
-		decide(table, Scope{}, hourly(strconv.Itoa(i), 5), new(bucket).decide)
+		decide(table, engine.Identity{}, hourly(strconv.Itoa(i), 5), new(bucket).decide)
 		if i%1000 == 0 {
-			if local := decide(table, Scope{}, hourly("hot", 1), hot.decide); local != (i >= 2000) {
+			if local := decide(table, engine.Identity{}, hourly("hot", 1), hot.decide); local != (i >= 2000) {
 				t.Fatalf("after %d other keys, local is %v", i, local)
 			}
 		}
@@ -81,7 +84,7 @@ func TestIdleKeysAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table := New(time.Second)
 		for _, key := range []string{"idle", "busy", "busy"} {
-			decide(table, Scope{}, hourly(key, 5), new(bucket).decide)
+			decide(table, engine.Identity{}, hourly(key, 5), new(bucket).decide)
 			time.Sleep(3 * time.Second)
 		}
 		idle := dbKey{key: "idle"}
@@ -93,13 +96,12 @@ func TestIdleKeysAreForgotten(t *testing.T) {
 
 func TestAPipelineIsAdmittedInOrderUpToTheCapacity(t *testing.T) {
 	table, store := New(time.Hour), new(bucket)
-	var b Batch
 	for round := range 10 {
 		calls := make([]*engine.Call, 30)
 		for i := range calls {
 			calls[i] = hourly("k", 200)
 		}
-		table.Decide(&b, Scope{}, calls, store.decide, nil)
+		table.Decide(engine.Identity{}, calls, store.decide, nil)
 		for i, c := range calls {
 			if n := round*len(calls) + i; c.Result().Allowed != (n < 200) || c.Extra != 0 {
 				t.Errorf("call %d: %+v, %+v", n, c.Charges, c.Result())
@@ -112,9 +114,9 @@ func TestADenialDoesNotStrandABlockOnItsWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table, store := New(time.Hour), new(bucket)
 		for range hotCalls - 1 {
-			decide(table, Scope{}, hourly("k", 80), store.decide)
+			decide(table, engine.Identity{}, hourly("k", 80), store.decide)
 		}
-		go decide(table, Scope{}, hourly("k", 80), func(calls []*engine.Call) {
+		go decide(table, engine.Identity{}, hourly("k", 80), func(calls []*engine.Call) {
 			store.decide(calls)
 			time.Sleep(time.Second)
 		})
@@ -123,10 +125,10 @@ func TestADenialDoesNotStrandABlockOnItsWay(t *testing.T) {
 		store.arrival = int64(80 * time.Hour)
 		impatient := make(chan struct{})
 		close(impatient)
-		table.Decide(new(Batch), Scope{}, []*engine.Call{hourly("k", 80)}, store.decide, impatient)
+		table.Decide(engine.Identity{}, []*engine.Call{hourly("k", 80)}, store.decide, impatient)
 
 		c := hourly("k", 80)
-		if decide(table, Scope{}, c, store.decide); !c.Result().Allowed {
+		if decide(table, engine.Identity{}, c, store.decide); !c.Result().Allowed {
 			t.Errorf("got %+v, though tokens were paid for", c.Result())
 		}
 	})
@@ -134,8 +136,7 @@ func TestADenialDoesNotStrandABlockOnItsWay(t *testing.T) {
 
 func TestALocalAnswerDoesNotAllocate(t *testing.T) {
 	table, calls, store := New(time.Hour), []*engine.Call{hourly("k", 1)}, new(bucket).decide
-	var b Batch
-	if n := testing.AllocsPerRun(100, func() { table.Decide(&b, Scope{}, calls, store, nil) }); n > 0 || calls[0].Source != engine.Lease {
+	if n := testing.AllocsPerRun(100, func() { table.Decide(engine.Identity{}, calls, store, nil) }); n > 0 || calls[0].Source != engine.Lease {
 		t.Errorf("%v allocations, and the source is %v", n, calls[0].Source)
 	}
 }

@@ -97,8 +97,8 @@ func (cache *Cache) Refuse(c engine.Credentials) {
 	}
 }
 
-// Vouches reports whether a client with c may be served while Redis is away.
-func (cache *Cache) Vouches(c engine.Credentials) bool {
+// Allows reports whether a client with c may be served while Redis is away.
+func (cache *Cache) Allows(c engine.Credentials) bool {
 	if c.Own {
 		return true
 	}

@@ -20,8 +20,8 @@ func TestOneUsersPasswordsPushOutOnlyItsOwn(t *testing.T) {
 		r.Accept(token(n))
 	}
 	for c, want := range map[engine.Credentials]bool{steady: true, token(0): false, token(1): false, token(2): true, token(maxCredentials): true, {}: false} {
-		if r.Vouches(c) != want {
-			t.Errorf("%+v: vouched for is %v", c, !want)
+		if r.Allows(c) != want {
+			t.Errorf("%+v: allowed is %v", c, !want)
 		}
 	}
 	if r.total != maxCredentials {

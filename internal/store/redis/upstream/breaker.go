@@ -99,9 +99,6 @@ func (b *breaker) lastConnectErr() error {
 
 // mayDial returns the outage while a new connection is not worth trying.
 func (b *breaker) mayDial() error {
-	if b.state() < down {
-		return nil
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch now := b.state(); {

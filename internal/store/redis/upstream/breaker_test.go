@@ -83,10 +83,10 @@ func TestOnlyAServerThatAnswersNobodyHasItsBreakerOpened(t *testing.T) {
 		"only PING was answered":             {func(n *server) { n.answered(time.Now()); _ = n.Unanswered(time.Now().Add(-timeout), id) }, timedOut},
 		"another call was answered":          {func(n *server) { n.Decided(); _ = n.Unanswered(time.Now().Add(-timeout), id) }, serving},
 		"the call was sent late":             {func(n *server) { _ = n.Unanswered(time.Now().Add(-timeout/2), id) }, serving},
-		"one connection broke":               {func(n *server) { _ = n.Lost(io.EOF) }, serving},
-		"it has all the clients it takes":    {func(n *server) { n.Note(rediserr.Reply("ERR max number of clients reached")) }, serving},
-		"a client made a mistake":            {func(n *server) { n.Note(rediserr.NoAuth) }, serving},
-		"it is full":                         {func(n *server) { n.Note(rediserr.Reply("OOM")) }, refusing},
+		"one connection broke":               {func(n *server) { _ = n.ConnectionLost(io.EOF) }, serving},
+		"it has all the clients it takes":    {func(n *server) { n.NoteError(rediserr.Reply("ERR max number of clients reached")) }, serving},
+		"a client made a mistake":            {func(n *server) { n.NoteError(rediserr.NoAuth) }, serving},
+		"it is full":                         {func(n *server) { n.NoteError(rediserr.Reply("OOM")) }, refusing},
 	} {
 		n := newServer(t.Context(), unstarted(t, Config{Timeout: timeout}).shared, "127.0.0.1:1")
 		tt.happen(n)

@@ -33,18 +33,18 @@ func Open(n *Node, id engine.Identity, settings []Setting) (*Conn, error) {
 	return &Conn{c, n}, nil
 }
 
-// KnownAs is how Redis knows a connection. Each part is empty if the client may not ask for it.
-type KnownAs struct {
+// ClientID is how Redis knows a connection. Each part is empty if the client may not ask for it.
+type ClientID struct {
 	ID   string // from CLIENT ID
 	addr string
 }
 
 // SetInfo takes in the reply to CLIENT INFO, which Redis has from 6.2.
-func (k *KnownAs) SetInfo(text string) { k.addr = strings.Clone(clientFields(text)["addr"]) }
+func (k *ClientID) SetInfo(text string) { k.addr = strings.Clone(clientFields(text)["addr"]) }
 
 // isStillAt reports whether the node's address still leads to c's server. It may
 // have moved to another, where the same ID is a different client's.
-func (c *Conn) isStillAt(known KnownAs, id engine.Identity) bool {
+func (c *Conn) isStillAt(known ClientID, id engine.Identity) bool {
 	if known.addr != "" {
 		if reply, err := c.Node.admin.askFor(id, "CLIENT", "LIST", "ID", known.ID); err == nil && !reply.IsError() {
 			return clientFields(reply.Text)["addr"] == known.addr
@@ -55,7 +55,7 @@ func (c *Conn) isStillAt(known KnownAs, id engine.Identity) bool {
 
 // Unblock ends the command that is blocked on a client's connection, if any,
 // with an UNBLOCKED error. It reports whether another try could do more.
-func (c *Conn) Unblock(known KnownAs, id engine.Identity) (tryAgain bool) {
+func (c *Conn) Unblock(known ClientID, id engine.Identity) (tryAgain bool) {
 	n, redisID := c.Node, known.ID
 	// A command that CLIENT PAUSE holds back would get the error, and then run all the same.
 	if !n.runsScripts(&id) {

@@ -113,7 +113,7 @@ func (p *clusterPoller) apply(members []member) time.Duration {
 		myself := max(slices.IndexFunc(members, func(m member) bool { return m.myself }), 0)
 		p.main.Store(known[members[myself].addr])
 	}
-	p.becomeCluster()
+	p.FoundCluster()
 	p.setMembers(known, append(masters, replicas...))
 	return pause
 }

@@ -32,7 +32,7 @@ func (s *server) open(id engine.Identity, settings []Setting, timeout time.Durat
 		case s.ctx.Err() != nil:
 			return nil, errRetired
 		case refused && errors.Is(refusal.Reply, engine.ErrOutage):
-			s.Note(refusal.Reply)
+			s.NoteError(refusal.Reply)
 			return nil, &Outage{refusal.Reply}
 		case refused:
 			if id.Own {
@@ -44,7 +44,7 @@ func (s *server) open(id engine.Identity, settings []Setting, timeout time.Durat
 			return nil, fmt.Errorf("%w: %w", ErrNoConnection, err)
 		case !isTimeout(err) && (!isDial(err) || s.breaker.lastConnectErr() != nil):
 			// Open connections may still work, so the health check decides.
-			return nil, s.Lost(fmt.Errorf("%w: %w", errHungUp, err))
+			return nil, s.ConnectionLost(fmt.Errorf("%w: %w", errHungUp, err))
 		case !isTimeout(err) || !s.answeredSince(start) && !noticedLate:
 			return nil, s.trip(err)
 		case time.Since(first) > connectLimit:
@@ -81,12 +81,12 @@ func (s *server) connectWith(auth []string, id engine.Identity, settings []Setti
 	start := time.Now()
 	last, err := c.signIn(auth, id, settings)
 	if !c.Accepted {
-		s.up.Record.Refuse(id.Credentials)
+		s.up.AuthCache.Refuse(id.Credentials)
 	} else if err == nil {
-		s.up.Record.Accept(id.Credentials)
+		s.up.AuthCache.Accept(id.Credentials)
 	}
 	if err == nil {
-		s.Note(last)
+		s.NoteError(last)
 	}
 	if _, refused := errors.AsType[*Refusal](err); err == nil || refused {
 		s.answered(start)

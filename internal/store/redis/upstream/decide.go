@@ -42,7 +42,7 @@ var errSlowLane = &NoLane{Cause: errors.New("it is still connecting")}
 func (d *dispatcher) decide(calls []*engine.Call) {
 	for len(calls) > 0 {
 		n := batch.JobSize(calls)
-		if crossSlot := slices.IndexFunc(calls[:n], d.up.Scattered); crossSlot == 0 {
+		if crossSlot := slices.IndexFunc(calls[:n], d.up.CrossSlot); crossSlot == 0 {
 			n = 1
 			d.split(calls[0])
 		} else {
@@ -210,6 +210,6 @@ func (d *dispatcher) shouldRetry(c *engine.Call, from *Node, try int) (again boo
 		c.Err = &NoLane{Cause: reply}
 		return false, nil
 	}
-	from.Note(reply)
+	from.NoteError(reply)
 	return try == 0 && from.Demoted(reply), nil
 }

@@ -89,7 +89,7 @@ func (l *lane) Do(evals []*batch.Eval) {
 		unanswered, err = p.receive(turn, evals)
 		if err != nil {
 			l.pipeline.CompareAndSwap(p, nil)
-			err = l.server.Lost(err)
+			err = l.server.ConnectionLost(err)
 		}
 	}
 	for _, e := range unanswered {

@@ -89,7 +89,7 @@ func (n *Node) check() {
 		// Redis refuses this as it does any write, and otherwise changes nothing.
 		reply, _ = n.admin.ask("SETRANGE", "cellproxy:probe", "0", "") // a failure has opened the breaker
 	}
-	n.Note(errorOf(reply))
+	n.NoteError(errorOf(reply))
 	n.breaker.forgetRefusal()
 	if n.breaker.state() == halfOpen && n.runsScripts(n.timedOutAs.Load()) {
 		n.breaker.moveFrom(halfOpen, serving)

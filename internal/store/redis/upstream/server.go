@@ -47,8 +47,8 @@ func newServer(ctx context.Context, up *shared, addr string) *server {
 // Reachable reports whether the breaker is closed.
 func (s *server) Reachable() bool { return s.breaker.state() < halfOpen }
 
-// Absence returns an *Outage while the server is out of reach or loading.
-func (s *server) Absence() error { return s.breaker.mayRead() }
+// Unavailable returns an *Outage while the server is out of reach or loading.
+func (s *server) Unavailable() error { return s.breaker.mayRead() }
 
 // answered notes a reply to a command, sent at start, that costs Redis next to nothing.
 func (s *server) answered(start time.Time) {
@@ -103,15 +103,15 @@ func (s *server) trip(cause error) error {
 	return outage
 }
 
-// Lost returns the *Outage for a connection that broke, and has the server checked.
-func (s *server) Lost(cause error) error {
+// ConnectionLost returns the *Outage for a connection that broke, and has the server checked.
+func (s *server) ConnectionLost(cause error) error {
 	s.count("connection")
 	signal(s.checkNow)
 	return &Outage{cause}
 }
 
-// Note takes in an error that the server answered a call with.
-func (s *server) Note(err error) {
+// NoteError takes in an error that the server answered a call with.
+func (s *server) NoteError(err error) {
 	kind := rediserr.OutageKind(err)
 	if kind == "" || kind == "tryagain" {
 		return

@@ -44,8 +44,8 @@ type Config struct {
 type shared struct {
 	Config
 	endpoint.Endpoint
-	// Record has the credentials that Redis has accepted.
-	Record *authcache.Cache
+	// AuthCache has the credentials that Redis has accepted.
+	AuthCache *authcache.Cache
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -82,7 +82,7 @@ func newShared(config Config) (*shared, error) {
 		}
 	}
 	s.password.Store(&password)
-	s.Record = authcache.New(!s.credentials().Given)
+	s.AuthCache = authcache.New(!s.credentials().Given)
 	s.shortcuts.Refused = func(reply error) {
 		s.Log.Warn("Redis refuses scripts that cross slots, so calls are batched by slot: remove --cluster-batch node", "code", rediserr.Code(reply))
 	}

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -32,14 +33,20 @@ func (t *topology) Default() *Node {
 	if main == nil || main.Reachable() || !t.Clustered() {
 		return main
 	}
+	return cmp.Or(t.firstNode((*Node).Reachable), main)
+}
+
+// firstNode returns the main node or else the first member that passes a test, or nil.
+func (t *topology) firstNode(passes func(*Node) bool) *Node {
+	if main := t.main.Load(); main != nil && passes(main) {
+		return main
+	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for _, n := range t.members {
-		if n.Reachable() {
-			return n
-		}
+	if i := slices.IndexFunc(t.members, passes); i >= 0 {
+		return t.members[i]
 	}
-	return main
+	return nil
 }
 
 // Owner is the node to which a call for key goes first.
@@ -72,8 +79,8 @@ func (t *topology) node(addr string) *Node {
 	return t.nodes[addr]
 }
 
-// Scattered reports whether a call's keys cannot be in one script call.
-func (t *topology) Scattered(c *engine.Call) bool {
+// CrossSlot reports whether a call's keys cannot be in one script call.
+func (t *topology) CrossSlot(c *engine.Call) bool {
 	for i := 1; i < len(c.Charges); i++ {
 		if t.group(c.Charges[i].Key) != t.group(c.Key()) {
 			return true
@@ -85,16 +92,14 @@ func (t *topology) Scattered(c *engine.Call) bool {
 // clearSlots forgets that n owns any slots.
 func (t *topology) clearSlots(n *Node) {
 	for i := range t.owners {
-		if t.owners[i].Load() == n {
-			t.owners[i].CompareAndSwap(n, nil)
-		}
+		t.owners[i].CompareAndSwap(n, nil)
 	}
 }
 
-// Confirm returns the cluster's node at addr, from a redirect that a client got
+// RedirectTarget returns the cluster's node at addr, from a redirect that a client got
 // on from, or nil if it has none. A script can word its error as a redirect, and
 // the proxy must not connect and sign in wherever that says.
-func (t *topology) Confirm(addr string, from *Node, id engine.Identity) *Node {
+func (t *topology) RedirectTarget(addr string, from *Node, id engine.Identity) *Node {
 	if t.Clustered() && t.Find(addr) != nil {
 		return t.mention(addr)
 	}
@@ -116,12 +121,12 @@ func (t *topology) Confirm(addr string, from *Node, id engine.Identity) *Node {
 	return nil
 }
 
-// Listed returns the node at an address in a map of the cluster that a client
+// ListedNode returns the node at an address in a map of the cluster that a client
 // got on from. A new host name may be that of a node which is known by its IP
 // address, so from is asked.
-func (t *topology) Listed(addr string, from *Node, id engine.Identity) *Node {
+func (t *topology) ListedNode(addr string, from *Node, id engine.Identity) *Node {
 	if _, err := netip.ParseAddrPort(addr); err != nil {
-		if n := t.Confirm(addr, from, id); n != nil {
+		if n := t.RedirectTarget(addr, from, id); n != nil {
 			return n
 		}
 	}
@@ -154,22 +159,13 @@ func (t *topology) mention(addr string) *Node {
 	return n
 }
 
-// FoundCluster notes a reply that only a cluster gives. It matters where the
-// proxy's own user may not ask.
+// FoundCluster notes a reply that only a cluster gives, to the proxy or to a client.
 func (t *topology) FoundCluster() {
-	if t.becomeCluster() {
+	t.slotted.Store(true)
+	if !t.clustered.Swap(true) {
+		t.shortcuts.AcrossSlots.Store(t.BatchByNode)
 		signal(t.pollNow)
 	}
-}
-
-// becomeCluster reports whether that is news.
-func (t *topology) becomeCluster() bool {
-	t.slotted.Store(true)
-	if t.clustered.Swap(true) {
-		return false
-	}
-	t.shortcuts.AcrossSlots.Store(t.BatchByNode)
-	return true
 }
 
 // parseMembers reads the reply to CLUSTER NODES from the node at askedAddr. That lists

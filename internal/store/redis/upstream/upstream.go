@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"slices"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -72,17 +71,10 @@ func (u *Upstream) String() string {
 
 // Serving reports whether Redis, or any node of a cluster, can take limiter calls.
 func (u *Upstream) Serving() bool {
-	return u.anyNode(func(n *Node) bool { return n.breaker.state() == serving })
+	return u.firstNode(func(n *Node) bool { return n.breaker.state() == serving }) != nil
 }
 
 // Accepting reports whether Redis, or any node of a cluster, takes new connections as well as calls.
 func (u *Upstream) Accepting() bool {
-	return u.anyNode(func(n *Node) bool { return n.breaker.state() == serving && n.breaker.lastConnectErr() == nil })
-}
-
-func (u *Upstream) anyNode(is func(*Node) bool) bool {
-	main := u.main.Load()
-	u.mu.RLock()
-	defer u.mu.RUnlock()
-	return main != nil && is(main) || slices.ContainsFunc(u.members, is)
+	return u.firstNode(func(n *Node) bool { return n.breaker.state() == serving && n.breaker.lastConnectErr() == nil }) != nil
 }
