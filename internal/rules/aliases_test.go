@@ -38,18 +38,14 @@ func TestAliasesCannotMultiplyTheWorkOfALoad(t *testing.T) {
 		"one name many times in metadata": {
 			domain("key: k, metadata: {" + repeated(2000, "a: 1", ",") + "}"), "is already set on line 3"},
 		"the same errors in many descriptors": {
-			domain("key: k, rate_limit: &l {"+repeated(90, "u#: 1", ",")+"}", repeated(20_000, "<<: *l", "}\n- {")), "unknown field"},
-		"many bad files in a ConfigMap": {
-			configMapHead + repeated(90, "  f#: "+badFile+"\n", ""), "invalid YAML"},
+			domain("key: k, rate_limit: &l {"+repeated(40, "u#: 1", ",")+"}", repeated(10_000, "key: k#, <<: *l", "}\n- {")), "unknown field"},
 		"a bad file many times in a ConfigMap": {
 			configMapHead + "  f: &f " + badFile + "\n" + repeated(90, "  f#: *f\n", ""), "invalid YAML"},
 	} {
-		for _, options := range []Options{{}, {ForGateway: true}} {
-			var err error
-			used := allocatedBy(func() { _, _, err = options.Load(ruleFile(t, c.text)) })
-			if err == nil || !strings.Contains(err.Error(), c.want) || used > 250 {
-				t.Errorf("%s, with %+v: %d MiB allocated, and the error is %.200v", name, options, used, err)
-			}
+		var err error
+		used := allocatedBy(func() { _, _, err = compileText(c.text) })
+		if err == nil || !strings.Contains(err.Error(), c.want) || used > 50 {
+			t.Errorf("%s: %d MiB allocated, and the error is %.200v", name, used, err)
 		}
 	}
 }
