@@ -39,12 +39,11 @@ func (c *replayCommand) Run() (err error) {
 	if err := c.checkPagePath(); err != nil {
 		return err
 	}
-	var logs logFiles
-	defer logs.close()
-	if err := logs.open(c.Logs); err != nil {
+	logs, err := openLogs(c.Logs)
+	if err != nil {
 		return err
 	}
-	progress := &replayProgress{size: logs.size()}
+	progress := &replayProgress{size: totalSize(logs)}
 	for _, log := range logs {
 		config.Logs = append(config.Logs, accesslog.Log{Name: log.name, Reader: progress.counting(log.file)})
 	}

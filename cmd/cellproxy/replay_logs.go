@@ -17,60 +17,49 @@ type logFile struct {
 	info fs.FileInfo
 }
 
-type logFiles []logFile
-
-func (logs *logFiles) open(paths []string) error {
+// openLogs leaves the logs open until the process ends.
+func openLogs(paths []string) (logs []logFile, err error) {
 	if len(paths) == 0 {
 		if isTerminal(os.Stdin) {
-			return errors.New("there is no log to replay: name one, or pipe it in")
+			return nil, errors.New("there is no log to replay: name one, or pipe it in")
 		}
 		paths = []string{"-"}
 	}
 	for _, path := range paths {
-		if err := logs.add(path); err != nil {
-			return err
+		log, err := openLog(path)
+		if err != nil {
+			return nil, err
 		}
+		for _, other := range logs {
+			if os.SameFile(other.info, log.info) {
+				return nil, fmt.Errorf("%s and %s are one log, whose requests would count twice: name it once", other.name, log.name)
+			}
+		}
+		logs = append(logs, log)
 	}
-	return nil
+	return logs, nil
 }
 
-func (logs *logFiles) add(path string) (err error) {
-	log := logFile{name: "standard input", file: os.Stdin}
+func openLog(path string) (log logFile, err error) {
+	log = logFile{name: "standard input", file: os.Stdin}
 	if path != "-" {
 		log.name = path
 		if log.file, err = os.Open(path); err != nil {
-			return err
+			return log, err
 		}
 	}
 	if strings.ContainsFunc(log.name, unicode.IsControl) {
 		log.name = strconv.Quote(log.name)
 	}
-	log.info, err = log.file.Stat()
-	earlier := *logs
-	*logs = append(*logs, log)
-	if err != nil {
-		return err
+	if log.info, err = log.file.Stat(); err == nil && log.info.IsDir() {
+		err = fmt.Errorf("%s is a folder: name the logs in it", log.name)
 	}
-	if log.info.IsDir() {
-		return fmt.Errorf("%s is a folder: name the logs in it", log.name)
-	}
-	for _, other := range earlier {
-		if os.SameFile(other.info, log.info) {
-			return fmt.Errorf("%s and %s are one log, whose requests would count twice: name it once", other.name, log.name)
-		}
-	}
-	return nil
+	return log, err
 }
 
-func (logs *logFiles) close() {
-	for _, log := range *logs {
-		_ = log.file.Close()
-	}
-}
-
-// size is 0 if some log is a pipe.
-func (logs *logFiles) size() (total int64) {
-	for _, log := range *logs {
+// totalSize is 0 if some log is a pipe.
+func totalSize(logs []logFile) (total int64) {
+	for _, log := range logs {
 		if !log.info.Mode().IsRegular() {
 			return 0
 		}
