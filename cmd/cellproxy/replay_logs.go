@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
-	"strings"
-	"unicode"
+
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // A logFile is a log that is open for a replay.
@@ -43,13 +42,10 @@ func openLogs(paths []string) (logs []logFile, err error) {
 func openLog(path string) (log logFile, err error) {
 	log = logFile{name: "standard input", file: os.Stdin}
 	if path != "-" {
-		log.name = path
+		log.name = terminal.Safe(path)
 		if log.file, err = os.Open(path); err != nil {
 			return log, err
 		}
-	}
-	if strings.ContainsFunc(log.name, unicode.IsControl) {
-		log.name = strconv.Quote(log.name)
 	}
 	if log.info, err = log.file.Stat(); err == nil && log.info.IsDir() {
 		err = fmt.Errorf("%s is a folder: name the logs in it", log.name)

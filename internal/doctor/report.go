@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
+
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // A Grade says how much a finding matters.
@@ -49,10 +50,5 @@ func printable(text string, passwords []string) string {
 	for _, password := range passwords {
 		text = strings.ReplaceAll(text, password, "...")
 	}
-	return fmt.Sprintf("%.300s", strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text))
+	return terminal.Safe(fmt.Sprintf("%.300s", text))
 }

@@ -13,8 +13,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 	"github.com/cellproxy/cellproxy/internal/store/redis/endpoint"
+	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // Access is what a client needs besides an address.
@@ -82,7 +83,7 @@ func (p *Proxy) ask(ctx context.Context, command string, args ...string) (value,
 	}
 	reply, err := p.client.Do(ctx, request...).Result()
 	if err != nil {
-		return value{}, errors.New(p.Name + ": " + sentence(err.Error()) + remedy(err))
+		return value{}, errors.New(p.Name + ": " + terminal.Safe(err.Error()) + remedy(err))
 	}
 	return value{reply}, nil
 }

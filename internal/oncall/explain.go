@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // Explain returns tables of the limits that apply to a request, and says why any
@@ -25,7 +27,7 @@ func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
 			return "", p.errMalformed("CL.EXPLAIN")
 		}
 		if reason, unlimited := f["reason"]; unlimited {
-			reasons += fmt.Sprintf("No limit applies to %s:\n  %s\n", descriptors[index], sentence(reason.text()))
+			reasons += fmt.Sprintf("No limit applies to %s:\n  %s\n", descriptors[index], terminal.Safe(reason.text()))
 			continue
 		}
 		rule, wait := printable(f["rule"].text()), f["wait_ms"].number()
@@ -37,7 +39,7 @@ func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
 	}
 	var parts []string
 	if len(states) > 1 {
-		parts = append(parts, table(states), table(sources))
+		parts = append(parts, terminal.Table(states), terminal.Table(sources))
 	}
 	if reasons != "" {
 		parts = append(parts, reasons)

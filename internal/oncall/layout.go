@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // A line is printable text, and how a terminal should show it.
@@ -78,7 +80,7 @@ func (v *view) denialLines(rules, keys int) []line {
 var blank = []line{{}}
 
 func tableLines(rows [][]string) (lines []line) {
-	for text := range strings.Lines(table(rows)) {
+	for text := range strings.Lines(terminal.Table(rows)) {
 		lines = append(lines, line{text: strings.TrimSuffix(text, "\n")})
 	}
 	lines[0].style = heading

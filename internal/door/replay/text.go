@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
+
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // WriteText writes the report for a terminal.
@@ -26,7 +27,9 @@ func (r *Report) WriteText(w io.Writer) error {
 		fmt.Fprintf(out, "Warning: %s.\n", warning)
 	}
 	met, unmet := r.splitRules()
-	writeRules(out, met)
+	if len(met) > 0 {
+		fmt.Fprintf(out, "\n%s", rulesTable(met))
+	}
 	if len(unmet) > 0 {
 		fmt.Fprintf(out, "\nNo request met %s.\n", someOf(unmet))
 	}
@@ -53,17 +56,13 @@ func (r RuleReport) title() string {
 	return printable(r.Rule)
 }
 
-func writeRules(out *bufio.Writer, met []RuleReport) {
-	if len(met) == 0 {
-		return
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "\nRULE\tLIMIT\tREQUESTS\tDENIED\tKEYS\tKEYS DENIED\n")
+func rulesTable(met []RuleReport) string {
+	rows := [][]string{{"RULE", "LIMIT", "REQUESTS", "DENIED", "KEYS", "KEYS DENIED"}}
 	for _, r := range met {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", r.title(), r.Limit, grouped(r.Requests), grouped(r.Denied),
-			about(r.KeysEstimated)+grouped(r.Keys), about(r.KeysDeniedEstimated)+grouped(r.KeysDenied))
+		keys, keysDenied := about(r.KeysEstimated)+grouped(r.Keys), about(r.KeysDeniedEstimated)+grouped(r.KeysDenied)
+		rows = append(rows, []string{r.title(), r.Limit, grouped(r.Requests), grouped(r.Denied), keys, keysDenied})
 	}
-	_ = table.Flush()
+	return terminal.Table(rows)
 }
 
 func writeTop(out *bufio.Writer, keys TopKeys) {

@@ -6,10 +6,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/cellproxy/cellproxy/internal/rules"
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 // describe turns a key, whose format is in package rules, back into names and values.
@@ -31,13 +30,12 @@ func unescape(text string) string {
 	return printable(plain)
 }
 
-// printable quotes text that has a space, a quote, or anything that a terminal would not simply show.
+// printable is terminal.Safe for text that is listed with spaces between.
 func printable(text string) string {
-	needsQuotes := func(r rune) bool { return r == ' ' || r == '"' || !unicode.IsPrint(r) }
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, needsQuotes) {
+	if strings.ContainsAny(text, ` "`) {
 		return strconv.Quote(text)
 	}
-	return text
+	return terminal.Safe(text)
 }
 
 // describeLimit gives, for example, "60 per minute, fixed".
