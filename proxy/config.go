@@ -115,6 +115,12 @@ func (c *Config) complete() (policy.Mode, error) {
 		return 0, errors.New("there is a password file for an upstream, but no upstream: name one with --upstream")
 	case c.Upstream == "" && c.UpstreamTLS != nil:
 		return 0, errors.New("there are TLS settings for an upstream, but no upstream: name one with rediss://")
+	case c.Snapshot != "" && c.Upstream != "":
+		return 0, errors.New("a snapshot is for the embedded store only: with an upstream, Redis keeps the limits, so remove --snapshot or --upstream")
+	case c.SnapshotInterval < 0:
+		return 0, errors.New("the snapshot interval must not be negative")
+	case c.Snapshot == "" && c.SnapshotInterval != 0:
+		return 0, errors.New("there is a snapshot interval, but no snapshot: name a file with --snapshot")
 	}
-	return mode, c.checkSnapshot()
+	return mode, nil
 }

@@ -2,23 +2,10 @@ package proxy
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/cellproxy/cellproxy/internal/store/memory"
 	"github.com/cellproxy/cellproxy/internal/store/memory/snapshot"
 )
-
-func (c *Config) checkSnapshot() error {
-	switch {
-	case c.Snapshot != "" && c.Upstream != "":
-		return errors.New("a snapshot is for the embedded store only: with an upstream, Redis keeps the limits, so remove --snapshot or --upstream")
-	case c.SnapshotInterval < 0:
-		return errors.New("the snapshot interval must not be negative")
-	case c.Snapshot == "" && c.SnapshotInterval != 0:
-		return errors.New("there is a snapshot interval, but no snapshot: name a file with --snapshot")
-	}
-	return nil
-}
 
 // openSnapshot fills the store from its file.
 func (s *Server) openSnapshot(store *memory.Store) (err error) {
