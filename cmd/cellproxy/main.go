@@ -2,14 +2,13 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 
 	"github.com/alecthomas/kong"
-	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/cellproxy/cellproxy/internal/version"
 )
@@ -35,13 +34,8 @@ type commands struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
-// quiet keeps go-redis's own log lines out of ours. Its errors reach us as values.
-type quiet struct{}
-
-func (quiet) Printf(context.Context, string, ...any) {}
-
 func main() {
-	redis.SetLogger(quiet{})
+	logging.Disable() // go-redis's errors reach us as values, so its own log lines would only repeat them
 	trimVariables()
 	command, err := newParser(new(commands)).Parse(trimArguments(os.Args[1:]))
 	if err != nil {

@@ -14,18 +14,13 @@ type replayProgress struct {
 	read atomic.Int64
 }
 
-type countingReader struct {
-	io.Reader
-	total *atomic.Int64
-}
+func (p *replayProgress) counting(r io.Reader) io.Reader { return io.TeeReader(r, p) }
 
-func (r countingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.total.Add(int64(n))
-	return n, err
+// Write only counts.
+func (p *replayProgress) Write(read []byte) (int, error) {
+	p.read.Add(int64(len(read)))
+	return len(read), nil
 }
-
-func (p *replayProgress) counting(r io.Reader) io.Reader { return countingReader{r, &p.read} }
 
 func (p *replayProgress) String() string {
 	read := p.read.Load()

@@ -1,6 +1,7 @@
 package accesslog
 
 import (
+	"cmp"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -41,14 +42,9 @@ func timeIn(e *Entry) (int64, error) {
 		if err == nil {
 			return nanos, nil
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
-	if first == nil {
-		first = errNoTime
-	}
-	return 0, first
+	return 0, cmp.Or(first, errNoTime)
 }
 
 func isTimeColumn(name string) bool {

@@ -15,13 +15,12 @@ type line struct {
 	style style
 }
 
-type style uint8
+// A style is an ANSI control sequence.
+type style string
 
 const (
-	plain style = iota
-	title
-	heading
-	alarm
+	bold    style = "\x1b[1m"
+	inverse style = "\x1b[7m"
 )
 
 // ratesLines has a row for each proxy, and their sum.
@@ -59,7 +58,7 @@ func ratesRow(name string, r *rates) []string {
 // denialLines has up to so many rules and keys. Callers' text comes last in a row,
 // so that its width does not matter.
 func (v *view) denialLines(rules, keys int) []line {
-	lines := []line{{"Denied in the last five minutes, for " + strings.Join(v.callers, " and ") + ":", title}}
+	lines := []line{{"Denied in the last five minutes, for " + strings.Join(v.callers, " and ") + ":", bold}}
 	if len(v.rules) > 0 {
 		rows := [][]string{{"DENIALS", "SHADOW", "DOMAIN", "RULE"}}
 		for _, r := range v.rules[:min(rules, len(v.rules))] {
@@ -83,7 +82,7 @@ func tableLines(rows [][]string) (lines []line) {
 	for text := range strings.Lines(terminal.Table(rows)) {
 		lines = append(lines, line{text: strings.TrimSuffix(text, "\n")})
 	}
-	lines[0].style = heading
+	lines[0].style = inverse
 	return lines
 }
 
@@ -99,10 +98,10 @@ func (v *view) text() string {
 
 // screen is the view for a terminal with so many rows. Rules get up to a third of what is left.
 func (v *view) screen(height int) []line {
-	lines := slices.Concat([]line{{"cellproxy top   " + v.at.Format("15:04:05") + "   q quits", title}}, blank, v.ratesLines())
+	lines := slices.Concat([]line{{"cellproxy top   " + v.at.Format("15:04:05") + "   q quits", bold}}, blank, v.ratesLines())
 	for _, p := range v.proxies {
 		if p.err != nil {
-			lines = append(lines, line{p.err.Error(), alarm})
+			lines = append(lines, line{p.err.Error(), bold})
 		}
 	}
 	const headings = 6 // with the blank lines between the tables

@@ -37,8 +37,6 @@ const (
 	endStyle    = "\x1b[m"
 )
 
-var styles = [...]string{plain: "", title: "\x1b[1m", heading: "\x1b[7m", alarm: "\x1b[1m"}
-
 // Live redraws a terminal until ctx ends, or q or Ctrl-C is pressed. It fails only if
 // no proxy answers at first. After that, it shows their errors and goes on asking.
 func (w *Watcher) Live(ctx context.Context, in, out *os.File) error {
@@ -118,7 +116,7 @@ func fit(text string, width int) string {
 func frame(v *view, width, height int) string {
 	rows := make([]string, height)
 	for i, l := range v.screen(height) {
-		rows[i] = styles[l.style] + fit(l.text, width) + endStyle
+		rows[i] = string(l.style) + fit(l.text, width) + endStyle
 	}
 	return toTop + eraseLine + strings.Join(rows, "\r\n"+eraseLine)
 }

@@ -6,7 +6,6 @@ import (
 	"html/template"
 	"io"
 	"slices"
-	"sync"
 )
 
 // maxDetailed is how many rules get charts. The table has them all.
@@ -15,13 +14,10 @@ const maxDetailed = 50
 //go:embed page.html
 var pageSource string
 
-// pageTemplate escapes what a log or a rule has written.
-var pageTemplate = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("page").Funcs(template.FuncMap{
-		"grouped": grouped, "counted": counted, "percent": percent, "about": about, "share": share,
-		"short": short, "printable": printable, "someOf": someOf, "summary": Change.summary,
-	}).Parse(pageSource))
-})
+var pageFunctions = template.FuncMap{
+	"grouped": grouped, "counted": counted, "percent": percent, "about": about, "share": share,
+	"short": short, "printable": printable, "someOf": someOf, "summary": Change.summary,
+}
 
 type page struct {
 	*Report
@@ -47,5 +43,6 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	for _, rule := range busiest[:min(len(busiest), maxDetailed)] {
 		p.Detailed = append(p.Detailed, ruleDetail{rule, newPeakChart(&rule)})
 	}
-	return pageTemplate().Execute(w, p)
+	// The template escapes what a log or a rule has written.
+	return template.Must(template.New("page").Funcs(pageFunctions).Parse(pageSource)).Execute(w, p)
 }
