@@ -18,7 +18,7 @@ import (
 // keyOn returns a key on one of three masters.
 func keyOn(master int, prefix string) string {
 	for i := 0; ; i++ {
-		if key := prefix + strconv.Itoa(i); int(slot.Of(key))*3/slot.Count == master {
+		if key := prefix + strconv.Itoa(i); slot.Of(key)*3/slot.Count == master {
 			return key
 		}
 	}
