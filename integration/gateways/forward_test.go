@@ -2,6 +2,7 @@ package gateways
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -57,10 +58,45 @@ func startFront(t *testing.T, addr string, cmd *exec.Cmd) {
 	})
 }
 
+// authAddrs are a proxy's --http and --metrics.
+type authAddrs struct{ http, metrics string }
+
+// An authProxy is a proxy that a gateway asks.
+type authProxy struct {
+	*harness.Sidecar
+	authAddrs
+	metricsServer *httptest.Server
+}
+
+// freeSocket is not in t.TempDir, whose paths can be too long for a socket.
+func freeSocket(t *testing.T) (addr string) {
+	dir, err := os.MkdirTemp("", "auth")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return "unix:" + filepath.Join(dir, "http.sock")
+}
+
+func freePort(*testing.T) (addr string) { return "127.0.0.1:0" }
+
+func startAuth(t *testing.T, listen, rules string, config proxy.Config) authProxy {
+	config = harness.WithGateways(t, rules, config)
+	config.HTTP = listen
+	p := harness.StartProxy(t, config)
+	metrics := httptest.NewServer(p.Handler())
+	t.Cleanup(metrics.Close)
+	if p.HTTPAddr().Network() == "tcp" {
+		listen = p.HTTPAddr().String()
+	}
+	return authProxy{p, authAddrs{listen, metrics.Listener.Addr().String()}, metrics}
+}
+
 // startNginx runs the shipped files beside some servers. edits change the snippet.
-func startNginx(t *testing.T, cellproxy, addr, servers string, edits ...string) {
+func startNginx(t *testing.T, cellproxy authAddrs, addr, servers string, edits ...string) {
 	dir := t.TempDir()
-	harness.SaveFile(t, filepath.Join(dir, "conf.d/cellproxy.conf"), example(t, "nginx/conf.d/cellproxy.conf", "127.0.0.1:8380", cellproxy))
+	harness.SaveFile(t, filepath.Join(dir, "conf.d/cellproxy.conf"), example(t, "nginx/conf.d/cellproxy.conf",
+		"unix:/run/cellproxy/http.sock", cellproxy.http, "127.0.0.1:9380", cellproxy.metrics))
 	harness.SaveFile(t, filepath.Join(dir, "snippets/cellproxy.conf"), example(t, "nginx/snippets/cellproxy.conf", edits...))
 	harness.SaveFile(t, filepath.Join(dir, "html/static/index.html"), "index")
 	config := harness.SaveFile(t, filepath.Join(dir, "nginx.conf"), `
@@ -74,7 +110,7 @@ func startNginx(t *testing.T, cellproxy, addr, servers string, edits ...string) 
 	startFront(t, addr, exec.Command(harness.NeedProgram(t, "nginx"), "-e", "stderr", "-p", dir, "-c", config))
 }
 
-func startNginxSite(t *testing.T, cellproxy, app string, edits ...string) (addr string) {
+func startNginxSite(t *testing.T, cellproxy authAddrs, app string, edits ...string) (addr string) {
 	addr = testredis.FreeAddr(t)
 	startNginx(t, cellproxy, addr, fmt.Sprintf(`server {
 		include snippets/cellproxy.conf;
@@ -88,11 +124,11 @@ func startNginxSite(t *testing.T, cellproxy, app string, edits ...string) (addr 
 }
 
 func TestTheFrontServerKeepsASitesOwnGuards(t *testing.T) {
-	p := harness.StartProxy(t, harness.WithGateways(t, authRules, proxy.Config{}))
+	p := startAuth(t, freeSocket(t), authRules, proxy.Config{})
 	front, inner := testredis.FreeAddr(t), testredis.FreeAddr(t)
 	text := example(t, "nginx/front.conf", "listen 80", "listen "+front, "127.0.0.1:8079", inner)
 	_, lines, _ := strings.Cut(text, "\n#\n")
-	startNginx(t, p.HTTPAddr().String(), front, text+`server {`+strings.ReplaceAll(lines, "#", "")+`
+	startNginx(t, p.authAddrs, front, text+`server {`+strings.ReplaceAll(lines, "#", "")+`
 		error_page 403 /static/index.html;
 		location /static/ {}
 		location /admin/ { satisfy any; allow 10.0.0.0/8; deny all; }
@@ -133,19 +169,22 @@ func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
 	defer app.Close()
 	// The example's limits, but regained so slowly that a slow machine regains nothing.
 	rules := example(t, "site.yaml", "unit: minute", "unit: year")
+	nginx := func(t *testing.T, cellproxy authAddrs) string { return startNginxSite(t, cellproxy, app.URL) }
 	for name, c := range map[string]struct {
-		start    func(t *testing.T, cellproxy string) string
+		listen   func(t *testing.T) string
+		start    func(t *testing.T, cellproxy authAddrs) string
 		whenDown int
 	}{
-		"nginx": {func(t *testing.T, cellproxy string) string { return startNginxSite(t, cellproxy, app.URL) }, 200},
-		"nginx, failing closed": {func(t *testing.T, cellproxy string) string {
+		"nginx":           {freeSocket, nginx, 200},
+		"nginx, over TCP": {freePort, nginx, 200},
+		"nginx, failing closed": {freeSocket, func(t *testing.T, cellproxy authAddrs) string {
 			return startNginxSite(t, cellproxy, app.URL, "return 204;  # While it is down", "return 500;  #")
 		}, 500},
-		"caddy": {func(t *testing.T, cellproxy string) string { return startCaddy(t, cellproxy, app.URL) }, 502},
+		"caddy": {freePort, func(t *testing.T, cellproxy authAddrs) string { return startCaddy(t, cellproxy.http, app.URL) }, 502},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := harness.StartProxy(t, harness.WithGateways(t, rules, proxy.Config{}))
-			site := "http://" + c.start(t, p.HTTPAddr().String())
+			p := startAuth(t, c.listen(t), rules, proxy.Config{})
+			site := "http://" + c.start(t, p.authAddrs)
 			for i, path := range []string{"/login", "//login", "/a/../login?x=1", "/%6cogin", "/login/"} {
 				got := harness.Fetch(t, http.MethodPost, site+path, "form", "X-Forwarded-For", "192.0.2."+strconv.Itoa(i), "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET")
 				if want := fmt.Sprintf("200 %d/5", 4-i); got.Limit() != want || got.Body != "POST form" || got.Header.Get("X-RateLimit-Reset") == "" {
@@ -172,6 +211,7 @@ func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
 			if err := p.Shutdown(context.Background()); err != nil {
 				t.Fatal(err)
 			}
+			p.metricsServer.Close()
 			if got := harness.Fetch(t, http.MethodPost, site+"/login", "form"); got.Status != c.whenDown || c.whenDown == 200 && got.Body != "POST form" {
 				t.Errorf("with cellproxy down: %+v", got)
 			}
@@ -182,27 +222,62 @@ func TestTheShippedExamplesLimitARealGateway(t *testing.T) {
 func TestNginxAdmitsNothingWhileCellproxyIsBusy(t *testing.T) {
 	app := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer app.Close()
-	expectRefusal := func(t *testing.T, cellproxy string, edits ...string) {
+	expectRefusal := func(t *testing.T, cellproxy authAddrs, edits ...string) {
 		if got := harness.Fetch(t, http.MethodGet, "http://"+startNginxSite(t, cellproxy, app.URL, edits...)+"/app", ""); got.Status != http.StatusInternalServerError {
 			t.Errorf("got %+v", got)
 		}
 	}
 	t.Run("it is slow", func(t *testing.T) {
 		server := testredis.Start(t)
-		p := harness.StartProxy(t, harness.WithGateways(t, authRules, proxy.Config{Upstream: server.Addr}))
+		p := startAuth(t, freeSocket(t), authRules, proxy.Config{Upstream: server.Addr})
 		server.Freeze(t)
 		defer server.Thaw(t)
-		expectRefusal(t, p.HTTPAddr().String(), "proxy_read_timeout 2s", "proxy_read_timeout 100ms")
+		expectRefusal(t, p.authAddrs, "proxy_read_timeout 2s", "proxy_read_timeout 100ms")
 	})
 	t.Run("it hangs up", func(t *testing.T) {
 		rude := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 		defer rude.Close()
-		expectRefusal(t, rude.Listener.Addr().String())
+		expectRefusal(t, authAddrs{rude.Listener.Addr().String(), rude.Listener.Addr().String()})
 	})
 	t.Run("it has all the connections that it may", func(t *testing.T) {
-		p := harness.StartProxy(t, harness.WithGateways(t, authRules, proxy.Config{MaxClients: 1}))
-		harness.Dial(t, p.HTTPAddr().String())
+		p := startAuth(t, freeSocket(t), authRules, proxy.Config{MaxClients: 1})
+		conn, err := net.Dial("unix", p.HTTPAddr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = conn.Close() }()
 		harness.Eventually(t, "the connection is counted", func() bool { return p.Metric("cellproxy_clients") == 1 })
-		expectRefusal(t, p.HTTPAddr().String())
+		expectRefusal(t, p.authAddrs)
 	})
+	t.Run("its socket's queue is full", func(t *testing.T) {
+		p := startAuth(t, freeSocket(t), authRules, proxy.Config{})
+		expectRefusal(t, authAddrs{fullSocket(t), p.metrics})
+	})
+	t.Run("nginx cannot open its socket", func(t *testing.T) {
+		p := startAuth(t, freeSocket(t), authRules, proxy.Config{})
+		expectRefusal(t, authAddrs{freeSocket(t), p.metrics})
+	})
+}
+
+// fullSocket accepts nothing, and has no room for another connection to wait.
+func fullSocket(t *testing.T) (addr string) {
+	addr = freeSocket(t)
+	path := strings.TrimPrefix(addr, "unix:")
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	// A connection keeps its place in the queue after it is closed.
+	for range 1 << 17 {
+		conn, err := net.Dial("unix", path)
+		if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ECONNREFUSED) { // on Linux, and on the BSDs
+			return addr
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.Close()
+	}
+	t.Fatal("the socket's queue never filled")
+	return ""
 }

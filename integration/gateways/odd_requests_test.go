@@ -47,7 +47,7 @@ descriptors: [{key: ip, rate_limit: {unlimited: true}}]
 var fronts = map[string]func(t *testing.T, redisAddr string, app *httptest.Server) string{
 	"nginx": func(t *testing.T, redisAddr string, app *httptest.Server) string {
 		addr := testredis.FreeAddr(t)
-		startNginx(t, startOddAuth(t, redisAddr), addr, fmt.Sprintf(`server {
+		startNginx(t, startOddAuth(t, freeSocket(t), redisAddr), addr, fmt.Sprintf(`server {
 			include snippets/cellproxy.conf;
 			listen %s;
 			location / { proxy_pass %s; proxy_set_header Host $http_host; }
@@ -57,14 +57,14 @@ var fronts = map[string]func(t *testing.T, redisAddr string, app *httptest.Serve
 	},
 	"nginx's front server": func(t *testing.T, redisAddr string, app *httptest.Server) string {
 		addr := testredis.FreeAddr(t)
-		startNginx(t, startOddAuth(t, redisAddr), addr, example(t, "nginx/front.conf", "listen 80", "listen "+addr, "http://127.0.0.1:8079", app.URL))
+		startNginx(t, startOddAuth(t, freeSocket(t), redisAddr), addr, example(t, "nginx/front.conf", "listen 80", "listen "+addr, "http://127.0.0.1:8079", app.URL))
 		return addr
 	},
 	"Caddy": func(t *testing.T, redisAddr string, app *httptest.Server) string {
-		return startCaddy(t, startOddAuth(t, redisAddr), app.URL)
+		return startCaddy(t, startOddAuth(t, freePort(t), redisAddr).http, app.URL)
 	},
 	"Caddy's forward_auth": func(t *testing.T, redisAddr string, app *httptest.Server) string {
-		cellproxy := startOddAuth(t, redisAddr)
+		cellproxy := startOddAuth(t, freePort(t), redisAddr).http
 		return startCaddy(t, cellproxy, app.URL, "import cellproxy", "forward_auth "+cellproxy+" {\nuri /auth/site\n}")
 	},
 	"the Go middleware": func(t *testing.T, redisAddr string, app *httptest.Server) string {
@@ -84,8 +84,8 @@ var fronts = map[string]func(t *testing.T, redisAddr string, app *httptest.Serve
 	},
 }
 
-func startOddAuth(t *testing.T, redisAddr string) (addr string) {
-	return harness.StartProxy(t, harness.WithGateways(t, oddRules, proxy.Config{Upstream: redisAddr})).HTTPAddr().String()
+func startOddAuth(t *testing.T, listen, redisAddr string) authAddrs {
+	return startAuth(t, listen, oddRules, proxy.Config{Upstream: redisAddr}).authAddrs
 }
 
 // keysDue lists the counters of oddRules that some common kind of application would
