@@ -42,7 +42,8 @@ soak: redis
 
 bench:
 	scripts/need.sh redis-server redis-tools haproxy
-	go run ./internal/dev/bench $(BENCHFLAGS)
+	scripts/unpack.sh nginx
+	PATH="$(CURDIR)/bin:$$PATH:/usr/sbin" go run ./internal/dev/bench $(BENCHFLAGS)
 
 dist:
 	scripts/dist.sh

@@ -1,6 +1,6 @@
 // Bench measures cellproxy beside its peers, on loopback, and prints Markdown
-// tables. It needs Linux, redis-server, redis-benchmark and haproxy, and is run
-// from the top of the checkout. docs/performance.md gives the method.
+// tables. It needs Linux, redis-server, redis-benchmark, haproxy and nginx, and is
+// run from the top of the checkout. docs/performance.md gives the method.
 package main
 
 import (
@@ -26,7 +26,7 @@ var sections = []section{
 	{"algorithms", algorithms}, {"state", stateSizes}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
 	{"rules", checks}, {"rules-callers", ruleCallers}, {"rules-cluster", rulesOnCluster},
-	{"gateways", gateways},
+	{"gateways", gateways}, {"nginx", behindNginx},
 	{"replay", replayLogs},
 	{"snapshot", snapshots},
 }

@@ -70,11 +70,16 @@ var ruleLoads = []ruleLoad{
 	},
 }
 
+var sources = map[string]string{"account": "header X-Account", "ip": "client", "site": "host"}
+
 // ruleFile writes a load's rules, and returns their path.
 func (l *lab) ruleFile(ld ruleLoad) string {
 	path := filepath.Join(l.dir, "api.yaml")
-	const head = "domain: api\nsources: {account: header X-Account, ip: client, site: host}\ndescriptors:"
-	check(os.WriteFile(path, []byte(head+ld.descriptors+"\n"), 0o600))
+	text := "domain: api\nsources:\n"
+	for _, key := range ld.keys {
+		text += "  " + key + ": " + sources[key] + "\n"
+	}
+	check(os.WriteFile(path, []byte(text+"descriptors:"+ld.descriptors+"\n"), 0o600))
 	return path
 }
 
@@ -122,11 +127,11 @@ func rulesOnCluster(l *lab) string {
 		proxy := l.viaProxy(nodes[0], "--rules", l.ruleFile(ld))
 		proxy.redis = nodes
 		entrants := []entrant{
-			{proxy.named("`CL.CHECK`, in several slots"), 32_000, pipelines(ld.checkCommand)},
-			{proxy.named("`CL.LIMIT`, all in one slot"), 80_000, pipelines(ld.limitCommand("{api}"))},
+			{proxy.named("`CL.CHECK`, in several slots"), 16_000, pipelines(ld.checkCommand)},
+			{proxy.named("`CL.LIMIT`, all in one slot"), 48_000, pipelines(ld.limitCommand("{api}"))},
 		}
 		if ld.title == twoLimits.title {
-			entrants = append(entrants, entrant{proxy.named("`CL.LIMIT`, a slot for each account"), 32_000, pipelines(ld.limitCommand("{#}"))})
+			entrants = append(entrants, entrant{proxy.named("`CL.LIMIT`, a slot for each account"), 16_000, pipelines(ld.limitCommand("{#}"))})
 		}
 		return entrants
 	})

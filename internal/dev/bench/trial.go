@@ -56,6 +56,7 @@ func (l *lab) peer() contender {
 type sample struct {
 	rate, p50, p99     float64
 	redisCPU, proxyCPU float64 // per call
+	nginxCPU           float64 // per request
 	allocations        float64 // per call, in cellproxy
 	admitted, sent     float64 // under --sync-interval
 	shed, failed       float64 // shares of the calls, under overload
@@ -124,6 +125,7 @@ func p50(s sample) float64         { return s.p50 }
 func p99(s sample) float64         { return s.p99 }
 func redisCPU(s sample) float64    { return s.redisCPU }
 func proxyCPU(s sample) float64    { return s.proxyCPU }
+func nginxCPU(s sample) float64    { return s.nginxCPU }
 func totalCPU(s sample) float64    { return s.redisCPU + s.proxyCPU }
 func allocations(s sample) float64 { return s.allocations }
 
