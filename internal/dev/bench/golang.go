@@ -35,6 +35,7 @@ var goTricks = []goPair{
 	{"The minifier: 100 calls in place", "internal/store/redis/script", "Eval/minified", "Eval/source"},
 	{"The Go limiter's shortcut to a memory store", "gcra", "Shortcut/with", "Shortcut/without"},
 	{"The gateways' ballast: a call to /json", "internal/door/gateway", "Ballast/with", "Ballast/without"},
+	{"Counting a known window in place", "internal/store/memory", "Count/with", "Count/without"},
 }
 
 func goBenchmarks(l *lab) string {
