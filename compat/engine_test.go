@@ -34,8 +34,7 @@ local redis = setmetatable({ pcall = function(name, ...)
     args[lifeAt] = '100000' -- on the stand-in for Lua 5.4, a key can expire during a script
   end
   local reply = redis.pcall(name, unpack(args))
-  local claimed = args[6] == 'GET' and not reply
-  if claimed or (name == 'PSETEX' or name == 'SET') and reply and reply.ok or name == 'PEXPIRE' and reply == 1 then
+  if (name == 'PSETEX' or name == 'SET') and reply and reply.ok or name == 'PEXPIRE' and reply == 1 then
     redis.call('HSET', 'lives', args[1], life)
     redis.call('PERSIST', args[1])
   end
@@ -49,8 +48,6 @@ type frozenRedis struct {
 	client  *redis.Client
 	scripts map[string]*redis.Script
 	now     int64
-	// crossing lasts, since what it has learnt chooses the script.
-	crossing batch.Shortcuts
 }
 
 func startFrozenRedis(t *testing.T) *frozenRedis {
@@ -69,6 +66,7 @@ func (r *frozenRedis) eval(body string, keys []string, args []any) *redis.Cmd {
 // Do implements batch.Conn.
 func (r *frozenRedis) Do(runs []*batch.Eval) {
 	for _, run := range runs {
+		run.Seal(time.Unix(0, r.now)) // a calendar's periods are those around the caller's time
 		var args []any
 		for _, arg := range run.Args {
 			args = append(args, arg)
@@ -93,8 +91,9 @@ func (r *frozenRedis) batch(calls ...*engine.Call) { r.batchWith(new(batch.Short
 
 // byNode is batch with no key declared, as under --cluster-batch node.
 func (r *frozenRedis) byNode(calls ...*engine.Call) {
-	r.crossing.AcrossSlots.Store(true)
-	r.batchWith(&r.crossing, calls)
+	var crossing batch.Shortcuts
+	crossing.AcrossSlots.Store(true)
+	r.batchWith(&crossing, calls)
 }
 
 func (r *frozenRedis) batchWith(shortcuts *batch.Shortcuts, calls []*engine.Call) {
@@ -111,12 +110,12 @@ func (r *frozenRedis) alone(calls ...*engine.Call) {
 	for _, c := range calls {
 		var run batch.Eval
 		run.Hold(c)
-		run.Seal(time.Time{})
 		r.Do([]*batch.Eval{&run})
 		if run.Err != nil {
-			r.t.Fatal(run.Err)
+			run.Fail(run.Err)
+		} else {
+			run.Settle(run.Reply)
 		}
-		run.Settle(run.Reply)
 	}
 }
 

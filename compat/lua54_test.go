@@ -13,6 +13,7 @@ func TestOnLua54(t *testing.T) {
 		TestGoAndLuaReadArgumentsAlike,
 		TestValuesThatAreNoArrivalTimeAreNeverOverwritten,
 		TestEveryStoreEqualsTheModel,
+		TestABatchOfMixedLimitsEqualsItsCallsOneByOne,
 		TestSmytesCommands,
 	)
 }

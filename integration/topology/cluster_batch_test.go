@@ -28,6 +28,7 @@ var batchModes = []string{"slot", "node"}
 // Each admits 20,000 calls, and regains nothing during a test. A longer sliding window could not cross slots.
 var crossingLimits = []string{
 	"CL.THROTTLE %s 19999 1 3600", "CL.LIMIT %s 20000 36500d USING fixed", "CL.LIMIT %s 20000 5000d USING sliding",
+	"CL.LIMIT %[1]s 20000 36500d USING fixed AND %[1]s:rate 30000 30000d",
 }
 
 // sharedCalls counts the calls that have joined another in a script call.
@@ -81,6 +82,8 @@ type spreadLoad struct {
 	rounds []atomic.Int64
 	broken atomic.Bool
 	stop   func()
+	// turn keeps the clients' pipelines apart, since their calls in one slot would share a script.
+	turn sync.Mutex
 }
 
 // spreadLoads are one load in each of batchModes.
@@ -128,7 +131,9 @@ func (l *spreadLoad) sendRound(w *harness.Wire, client int, tallies []*tally) er
 	for _, k := range tallies {
 		commands = append(commands, k.command)
 	}
+	l.turn.Lock()
 	replies, err := w.Try(commands...)
+	l.turn.Unlock()
 	if err != nil {
 		return err
 	}

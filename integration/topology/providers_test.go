@@ -1,9 +1,7 @@
 package topology
 
 import (
-	encoding "encoding/binary"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,6 +27,7 @@ import (
 var everyLimiter = []string{
 	harness.HourlyThrottle("a"), harness.HourlyLeft(9), harness.HourlyThrottle("b"), harness.HourlyLeft(9), harness.HourlyThrottle("a"), harness.HourlyLeft(8),
 	"CL.LIMIT {c}1 5 1d AND {c}2 2 1d", "[0 2 1 0 ... 1]",
+	"CL.LIMIT {j}1 5 1d AND {j}2 2 1mo USING calendar", "[0 2 1 0 ... 1]",
 	"CL.LIMIT {d}1 9 1m USING sliding AND {d}2 1 1m USING log AT 0", "[0 1 0 0 60000 1]",
 	"RL.REDUCE e 2 60", "2",
 	"CL.LIMIT i 5 1d USING calendar", "[0 5 4 0 ... 0]",
@@ -157,16 +156,6 @@ func TestProviderWithLua54RunsEveryScript(t *testing.T) {
 			if reply := w.Value(); len(reply.Items) == 0 || slices.ContainsFunc(reply.Items, func(v resp.Value) bool { return v.Type != ':' }) {
 				t.Errorf("%s: want integers, got %+v", name, reply)
 			}
-		}
-	}
-	// The proxy keeps claim.lua for clusters, so it is called by hand: a step of an hour, for one key.
-	var step []byte
-	for _, field := range []float64{1, 1, 0, 0, 3600e3, 0} {
-		step = encoding.LittleEndian.AppendUint64(step, math.Float64bits(field))
-	}
-	for _, want := range []string{"0\nR ...", "...000\nR ..."} {
-		if got := w.Do("EVAL", script.New("claim").Body, "0", "0", string(step), "claimed"); !harness.Matches(got, want) {
-			t.Errorf("claim: got %q, want %q", got, want)
 		}
 	}
 	files, _ := filepath.Glob("../../internal/store/redis/script/src/*.lua")

@@ -69,13 +69,18 @@ func (e *BoundError) Error() string { return e.InCommand }
 // Decide applies the limit's algorithm, and the rules that hold for all of them.
 func (l Limit) Decide(s State, r Request) (Verdict, Change, error) {
 	v, change, err := l.Algorithm.Decide(s, l, r)
+	l.Finish(&v, &r, change.Made)
+	return v, change, err
+}
+
+// Finish applies those rules to an algorithm's own verdict. changed says that it gave the key a next state.
+func (l *Limit) Finish(v *Verdict, r *Request, changed bool) {
 	v.Remaining = max(0, v.Remaining)
 	if r.Cost > l.Capacity {
 		v.Wait = Never
 	}
-	v = r.allowRefund(v)
-	v.Moves = v.Denied && change.Made && !r.Counts(true)
-	return v, change, err
+	*v = r.allowRefund(*v)
+	v.Moves = v.Denied && changed && !r.Counts(true)
 }
 
 // allowRefund allows a refund even if it leaves the limit overdrawn.

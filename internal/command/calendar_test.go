@@ -46,8 +46,8 @@ func TestRedisClockChoosesThePeriod(t *testing.T) {
 		{end.Add(time.Second), "0 5 4 0 ", stored},
 		{end.AddDate(1, 0, 0), "ERR the clocks of cellproxy and Redis", ""},
 	} {
-		// STRICT takes the script that serves every algorithm.
-		for _, option := range []string{"", "STRICT"} {
+		// A log takes the script that serves every algorithm.
+		for _, option := range []string{"", "AND other 9 1ms USING log"} {
 			var eval batch.Eval
 			c := parse(t, p, "CL.LIMIT k 5 %s %s", period, option)
 			synctest.Test(t, func(*testing.T) {

@@ -6,7 +6,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/redis/script"
 )
 
-var eraseForm = &form{script.New("erase_batch"), appendErase, settleErase, nil}
+var eraseForm = &form{script.New("erase_batch"), appendErase, settleErase}
 
 func appendErase(dst []byte, c *engine.Call) []byte {
 	for range c.Charges {

@@ -1,15 +1,12 @@
 package batch
 
 import (
-	"errors"
-	"iter"
-	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unsafe"
 
-	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
@@ -33,93 +30,112 @@ type Eval struct {
 	Reply []byte
 	Err   error
 
-	form *form
-	// Each chain is one call, or in a keyed form all the calls of one key.
-	chains  []chain
-	entries []entry
-	buffer  []byte
-	steps   []step
-}
+	form   *form
+	calls  []*engine.Call
+	buffer []byte
 
-type chain struct{ first, last int32 }
-
-type entry struct {
-	call *engine.Call
-	next int32 // in its chain, or -1
+	// keys is what Keys will name. Only the keyed form names a key once for all its calls.
+	keys []key
+	// keyOfCharge has a position in keys for each charge of each call.
+	keyOfCharge []int32
+	// keyNamed has the same by name, while calls are being added to the keyed form.
+	keyNamed map[string]int32
+	tries    []try
 }
 
 // Hold makes e a script call for c alone, with the shortest script that serves it.
 func (e *Eval) Hold(c *engine.Call) {
 	e.reset(formOf(c))
-	e.open(c)
-	if e.form == throttleForm && c.Extra == 0 {
-		e.Script = singleScript
-	}
+	e.add(c)
+	e.chooseScript()
 }
 
 // Release forgets the call that Hold was given.
-func (e *Eval) Release() { e.reset(throttleForm) }
+func (e *Eval) Release() { e.reset(keyedForm) }
 
 func (e *Eval) reset(f *form) {
 	clear(e.Keys)
 	clear(e.Args)
-	clear(e.entries)
-	e.form, e.Script, e.chains, e.entries = f, f.script, e.chains[:0], e.entries[:0]
+	clear(e.calls)
+	clear(e.keyNamed)
+	e.form, e.calls, e.keys, e.keyOfCharge = f, e.calls[:0], e.keys[:0], e.keyOfCharge[:0]
 	e.SendBody, e.KeysInArgs, e.Reply, e.Err = false, false, e.Reply[:0], nil
 	if cap(e.buffer) > 64<<10 {
-		e.buffer = nil
+		e.buffer, e.tries = nil, nil
 	}
 }
 
-// open starts a chain with c, and returns its number.
-func (e *Eval) open(c *engine.Call) int32 {
-	at := int32(len(e.entries))
-	e.entries = append(e.entries, entry{c, -1})
-	e.chains = append(e.chains, chain{at, at})
-	return int32(len(e.chains) - 1)
-}
-
-func (e *Eval) extend(number int32, c *engine.Call) {
-	ch, at := &e.chains[number], int32(len(e.entries))
-	e.entries = append(e.entries, entry{c, -1})
-	e.entries[ch.last].next, ch.last = at, at
-}
-
-func (e *Eval) calls(ch chain) iter.Seq[*engine.Call] {
-	return func(yield func(*engine.Call) bool) {
-		for at := ch.first; at >= 0 && yield(e.entries[at].call); {
-			at = e.entries[at].next
+// add reports false, and does nothing, if e has one of c's keys under another algorithm.
+func (e *Eval) add(c *engine.Call) bool {
+	keys, charges := len(e.keys), len(e.keyOfCharge)
+	for i := range c.Charges {
+		charge := &c.Charges[i]
+		number, known := e.keyNamed[charge.Key]
+		if !known {
+			number = int32(len(e.keys))
+			e.keys = append(e.keys, key{algorithm: charge.Limit.Algorithm})
+		} else if e.keys[number].algorithm != charge.Limit.Algorithm {
+			e.keys, e.keyOfCharge = e.keys[:keys], e.keyOfCharge[:charges]
+			return false
 		}
+		e.keyOfCharge = append(e.keyOfCharge, number)
+	}
+	for i, number := range e.keyOfCharge[charges:] {
+		if e.keyNamed != nil && e.form == keyedForm && int(number) >= keys {
+			e.keyNamed[c.Charges[i].Key] = number
+		}
+	}
+	e.calls = append(e.calls, c)
+	return true
+}
+
+// keysDiffer reports whether some call does not use all of the script's keys.
+func (e *Eval) keysDiffer() bool { return len(e.keyOfCharge) < len(e.calls)*len(e.keys) }
+
+// chooseScript is for an Eval that has all its calls.
+func (e *Eval) chooseScript() {
+	e.KeysInArgs = e.KeysInArgs && e.keysDiffer()
+	switch {
+	case e.form != keyedForm:
+		e.Script = e.form.script
+	case len(e.calls) == 1 && fitsLone(e.calls[0]):
+		e.Script = loneScript
+	case !slices.ContainsFunc(e.keys, func(k key) bool { return k.algorithm == cell.Algorithm }):
+		e.Script = windowsScript
+	case slices.ContainsFunc(e.keys, func(k key) bool { return k.algorithm != cell.Algorithm }):
+		e.Script = e.form.script
+	default:
+		e.Script = gcraScript
 	}
 }
 
 // Seal sets Keys and Args. now stands in if Redis forbids TIME.
 func (e *Eval) Seal(now time.Time) {
 	// A part of the buffer stays valid in the old array when the buffer grows.
-	var b []byte
-	if e.Script == loneScript {
-		b = appendLone(e.buffer[:0], e.entries[0].call)
-	} else {
-		b = strconv.AppendInt(e.buffer[:0], now.UnixMicro(), 10)
-	}
-	e.Keys, e.Args = e.Keys[:0], append(e.Args[:0], b)
-	for _, ch := range e.chains {
-		c := e.entries[ch.first].call
+	b, numbers := e.buffer[:0], e.keyOfCharge
+	e.Keys, e.Args = e.Keys[:0], e.Args[:0]
+	for _, c := range e.calls {
 		for i := range c.Charges {
-			start := len(b)
-			b = append(b, c.Charges[i].Key...)
-			e.Keys = append(e.Keys, view(b[start:]))
+			if start := len(b); int(numbers[i]) == len(e.Keys) {
+				b = append(b, c.Charges[i].Key...)
+				e.Keys = append(e.Keys, view(b[start:]))
+			}
 		}
-		if e.form.keyed == nil {
-			start := len(b)
-			b = e.form.appendArg(b, c)
-			e.Args = append(e.Args, b[start:])
-		}
+		numbers = numbers[len(c.Charges):]
 	}
-	if e.form.keyed != nil && e.Script != loneScript {
-		start := len(b)
-		b = e.appendSteps(b)
-		e.Args = append(e.Args, b[start:])
+	addArg := func(longer []byte) { e.Args, b = append(e.Args, longer[len(b):]), longer }
+	switch {
+	case e.Script == loneScript:
+		addArg(appendLone(b, e.calls[0], now))
+	case e.form == keyedForm:
+		e.plan(now)
+		addArg(strconv.AppendInt(b, now.UnixMicro(), 10))
+		addArg(e.appendTries(b))
+	default:
+		addArg(strconv.AppendInt(b, now.UnixMicro(), 10))
+		for _, c := range e.calls {
+			addArg(e.form.appendArg(b, c))
+		}
 	}
 	e.buffer = b
 }
@@ -132,25 +148,28 @@ type Outcome struct {
 }
 
 // Settle gives each call its verdicts or its error, from the script's reply.
-func (e *Eval) Settle(reply []byte) (out Outcome) {
-	text := view(reply)
+func (e *Eval) Settle(reply []byte) Outcome {
+	var clock string
 	switch {
-	case strings.Count(text, "\n") != len(e.chains):
-		e.Fail(errReply)
-	case e.form.keyed != nil:
-		out.CallerClock = e.settleKeys(text) == "C"
+	case e.Script == loneScript:
+		clock = settleLone(e.calls[0], view(reply))
+	case e.form == keyedForm:
+		clock = e.settleKeys(view(reply))
 	default:
-		out.CallerClock = e.settleLines(text) == "C"
+		clock = e.settleLines(view(reply))
 	}
-	return out
+	return Outcome{CallerClock: clock == "C"}
 }
 
 func (e *Eval) settleLines(reply string) (clock string) {
+	if strings.Count(reply, "\n") != len(e.calls) {
+		e.Fail(errReply)
+		return ""
+	}
 	clock, reply, _ = strings.Cut(reply, "\n")
-	for _, entry := range e.entries {
+	for _, c := range e.calls {
 		var line string
 		line, reply, _ = strings.Cut(reply, "\n")
-		c := entry.call
 		c.Err = nil
 		if problem, failed := strings.CutPrefix(line, "-"); failed {
 			c.Err = lineError(problem)
@@ -163,29 +182,9 @@ func (e *Eval) settleLines(reply string) (clock string) {
 
 // Fail gives every call the same error.
 func (e *Eval) Fail(err error) {
-	for _, entry := range e.entries {
-		entry.call.Err = err
+	for _, c := range e.calls {
+		c.Err = err
 	}
-}
-
-// split returns an Eval for each chain, so that a refusal falls only on its own calls.
-func (e *Eval) split() (parts []*Eval) {
-	for _, ch := range e.chains {
-		parts = append(parts, e.part(ch))
-	}
-	return parts
-}
-
-func (e *Eval) part(ch chain) *Eval {
-	part := &Eval{form: e.form, Script: e.form.script}
-	for c := range e.calls(ch) {
-		if len(part.chains) == 0 {
-			part.open(c)
-		} else {
-			part.extend(0, c)
-		}
-	}
-	return part
 }
 
 func lineError(problem string) error {
@@ -193,29 +192,4 @@ func lineError(problem string) error {
 		return cell.ErrNotArrival
 	}
 	return rediserr.New(problem)
-}
-
-// parseTime reads "ms ns" from the start of text.
-func parseTime(text string) (now int64, rest string, err error) {
-	msText, rest, _ := strings.Cut(text, " ")
-	nsText, rest, _ := strings.Cut(rest, " ")
-	ms, msOK := parseDigits(msText)
-	ns, nsOK := parseDigits(nsText)
-	if !msOK || !nsOK {
-		return 0, "", errors.New("no time")
-	}
-	return ms*algorithm.Millisecond + ns, rest, nil
-}
-
-// parseDigits is strconv.ParseInt for what the scripts write, at a third of the cost.
-func parseDigits(text string) (int64, bool) {
-	var n uint64
-	for _, c := range []byte(text) {
-		digit := c - '0'
-		if digit > 9 {
-			return 0, false
-		}
-		n = n*10 + uint64(digit)
-	}
-	return int64(n), text != "" && len(text) <= 19 && n <= math.MaxInt64
 }

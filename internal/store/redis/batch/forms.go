@@ -9,7 +9,6 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
-	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/algorithm/erase"
 	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
 	"github.com/cellproxy/cellproxy/internal/algorithm/smyte"
@@ -24,28 +23,25 @@ import (
 // of lines: the clock's name, then a line for each call. A line that starts with
 // "-" is an error, after which that call has written nothing. A script raises
 // nothing once it has written.
+//
+// keyedForm has another layout, and neither function: see steps.go and replay.go.
 type form struct {
 	script    *script.Script
 	appendArg func(dst []byte, c *engine.Call) []byte
 	// settle takes a call's verdicts from its line, and reports whether that was well formed.
 	settle func(c *engine.Call, line string) bool
-	// keyed, if set, takes the place of those two, and has another layout.
-	keyed *keyed
 }
 
 var (
-	layersForm = &form{script.New("layers"), appendLayers, settleLayers, nil}
-	smyteForm  = &form{script.New("rl_batch"), appendSmyte, settleSmyte, nil}
-	permitForm = &form{script.New("permit_batch"), appendPermit, settlePermit, nil}
-	limitsForm = &form{script.New("limit_batch"), appendLimits, settleLimits, nil}
+	smyteForm  = &form{script.New("rl_batch"), appendSmyte, settleSmyte}
+	permitForm = &form{script.New("permit_batch"), appendPermit, settlePermit}
+	limitsForm = &form{script.New("limit_batch"), appendLimits, settleLimits}
 )
 
 func formOf(c *engine.Call) *form {
-	switch plain := c.PlainGCRA(); {
-	case plain && len(c.Charges) == 1:
-		return throttleForm
-	case plain:
-		return layersForm
+	switch {
+	case fitsKeyed(c):
+		return keyedForm
 	case c.Charges[0].Limit.Algorithm == smyte.Algorithm:
 		return smyteForm
 	case c.Charges[0].Limit.Algorithm == permit.Acquire, c.Charges[0].Limit.Algorithm == permit.Release:
@@ -53,11 +49,10 @@ func formOf(c *engine.Call) *form {
 	case c.Charges[0].Limit.Algorithm == erase.Algorithm:
 		return eraseForm
 	}
-	if f := windowForm(c); f != nil {
-		return f
-	}
 	return limitsForm
 }
+
+const doubleSize = 8
 
 // appendDoubles packs numbers for Lua's struct.unpack.
 func appendDoubles(dst []byte, numbers ...int64) []byte {
@@ -95,38 +90,6 @@ func scan(line string, fields ...*int64) (rest string, ok bool) {
 	return line, true
 }
 
-func appendLayers(dst []byte, c *engine.Call) []byte {
-	for i := range c.Charges {
-		charge := c.GCRA(i)
-		s := step{numbers: gcraStep(0, -1)} // which no debt is within
-		if charge.Cost <= charge.Burst {
-			s.numbers = gcraStep(charge.Increment(), charge.Tolerance())
-		}
-		if charge.Writes() {
-			s.times = 1
-		}
-		dst = s.append(dst, 1)
-	}
-	return dst
-}
-
-// settleLayers works out each verdict from what its key held.
-func settleLayers(c *engine.Call, line string) bool {
-	now, line, err := parseTime(line)
-	for i := range c.Charges {
-		var arrival int64
-		var ok bool
-		if line, ok = scan(line, &arrival); !ok || arrival < 0 {
-			return false
-		}
-		var res cell.Result
-		charge := c.GCRA(i)
-		charge.Decide(arrival, now, &res)
-		res.SetVerdict(&c.Charges[i].Verdict)
-	}
-	return err == nil && line == ""
-}
-
 func appendSmyte(dst []byte, c *engine.Call) []byte {
 	charge := &c.Charges[0]
 	return appendDoubles(dst, charge.Limit.Capacity, charge.Limit.Period, charge.Limit.Refill, charge.Cost, at(c), int64(flag(c.Strict)))
@@ -156,24 +119,24 @@ func settlePermit(c *engine.Call, line string) bool {
 	return ok && rest == "" && denied>>1 == 0
 }
 
-// settings are the numbers that an algorithm's Lua takes after the capacity.
-func settings(c *engine.Call, l *algorithm.Limit) (first, second, third int64) {
-	const ms = algorithm.Millisecond
-	switch {
-	case l.Schedule == nil:
-		return l.Period, l.Interval / ms, l.Interval % ms
-	case c.Replay:
-		return calendar.Around(l.Schedule, c.At)
+// settings are the numbers that an algorithm's Lua takes after the capacity, for a call at about now.
+func settings(l *algorithm.Limit, now int64) (first, second, third int64) {
+	if l.Schedule != nil {
+		return calendar.Around(l.Schedule, now)
 	}
-	return calendar.Around(l.Schedule, time.Now().UnixMilli())
+	return l.Period, l.Interval / algorithm.Millisecond, l.Interval % algorithm.Millisecond
 }
 
 func appendLimits(dst []byte, c *engine.Call) []byte {
+	now := c.At
+	if !c.Replay {
+		now = time.Now().UnixMilli()
+	}
 	dst = append(appendDoubles(dst, c.MaxWait.Milliseconds(), at(c)), flag(c.Peek), flag(c.Strict))
 	for i := range c.Charges {
 		charge := &c.Charges[i]
 		l := &charge.Limit
-		first, second, third := settings(c, l)
+		first, second, third := settings(l, now)
 		dst = appendDoubles(dst, charge.SignedCost(), l.Capacity, first, second, third)
 		dst = append(dst, byte(script.Position(l.Algorithm)), flag(charge.Shadow), flag(charge.Quota), flag(charge.Force), flag(l.Carry))
 	}

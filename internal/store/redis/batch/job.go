@@ -70,11 +70,11 @@ func shareKey(a, b *engine.Call) bool {
 	return false
 }
 
-// weight is roughly what c costs Redis if its keys are new to the round. A call to
-// one of the cheap scripts, which update each key once for all its calls, counts as one.
+// weight is roughly what c costs Redis if its keys are new to the round. A charge in
+// keyedForm, the cheapest, counts as one.
 func weight(c *engine.Call, f *form) (total int) {
 	each := 8
-	if f.keyed != nil {
+	if f == keyedForm {
 		each = 1
 	}
 	for i := range c.Charges {

@@ -176,6 +176,7 @@ func TestAForbiddenKeyFailsOnlyItsOwnCalls(t *testing.T) {
 	s.do("ACL", "SETUSER", "default", "resetkeys", "~ok:*")
 	s.expect("9 NOPERM 9 7 NOPERM", charge("ok:a", 1), charge("no", 1), charge("ok:b", 1), charge("ok:a", 2), charge("no", 0))
 	s.expect("6 NOPERM 7", layers(1, "ok:a", "ok:b"), layers(1, "ok:b", "no"), layers(1, "ok:b"))
+	s.expect("NOPERM 6", layers(1, "ok:b", "no"), charge("ok:b", 1))
 }
 
 func TestTheCallersClockStandsInForAForbiddenTime(t *testing.T) {

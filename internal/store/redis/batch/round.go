@@ -3,6 +3,7 @@ package batch
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
-// A round is the jobs that share one round trip. Where a script can take several calls
-// for one key, they are all in one Eval, so that any Eval can be sent again without reordering a key's calls.
+// A round is the jobs that share one round trip. As far as it can, it has all the calls for
+// a key in one Eval, so that any Eval can be sent again without reordering them.
 type round struct {
 	queue *Queue // for its settings
 
@@ -20,7 +21,6 @@ type round struct {
 	weight, calls int
 	acrossSlots   bool
 	byGroup       map[group]*Eval
-	byKey         map[*form]map[string]keyCalls
 	lastGroup     group
 	lastEval      *Eval
 	spare         []*Eval
@@ -40,66 +40,45 @@ type group struct {
 	acrossSlots bool
 }
 
-// A keyCalls says where in the round the calls for one key are.
-type keyCalls struct {
-	eval  *Eval
-	chain int32
-}
-
-func newRound(q *Queue) *round {
-	return &round{queue: q, byGroup: map[group]*Eval{}, byKey: map[*form]map[string]keyCalls{}}
-}
+func newRound(q *Queue) *round { return &round{queue: q, byGroup: map[group]*Eval{}} }
 
 func (r *round) add(j *Job) {
 	r.jobs = append(r.jobs, j)
-	r.calls += len(j.Calls)
-	var g group
-	var keys map[string]keyCalls // nil unless the form is keyed
 	for _, c := range j.Calls {
-		if f := formOf(c); f != g.form {
-			g, keys = group{form: f, acrossSlots: f.keyed != nil && r.acrossSlots}, r.keysOf(f)
-		}
-		if at, ok := keys[c.Key()]; ok {
-			at.eval.extend(at.chain, c)
-			continue
-		}
+		g := group{form: formOf(c)}
+		g.acrossSlots = g.form == keyedForm && r.acrossSlots
 		if r.queue.Group != nil && !g.acrossSlots {
 			g.keys = r.queue.Group(c.Key())
 		}
-		e := r.evalFor(g)
-		chain := e.open(c)
-		if keys != nil {
-			keys[c.Key()] = keyCalls{e, chain}
+		if g != r.lastGroup {
+			r.lastGroup, r.lastEval = g, r.byGroup[g]
 		}
-		r.weight += weight(c, g.form)
+		if r.lastEval == nil {
+			r.lastEval = r.newEval(g)
+		}
+		known := len(r.lastEval.keys)
+		if !r.lastEval.add(c) {
+			r.lastEval.SendBody = true // after a NOSCRIPT, its calls would come behind the next Eval's
+			r.lastEval, known = r.newEval(g), 0
+			r.lastEval.add(c)
+		}
+		r.calls += len(c.Charges)
+		if len(r.lastEval.keys) > known {
+			r.weight += weight(c, g.form)
+		}
 	}
 }
 
-func (r *round) keysOf(f *form) map[string]keyCalls {
-	keys := r.byKey[f]
-	if keys == nil && f.keyed != nil {
-		keys = map[string]keyCalls{}
-		r.byKey[f] = keys
+// newEval starts the Eval that takes a group's calls from now on.
+func (r *round) newEval(g group) *Eval {
+	if r.used == len(r.spare) {
+		r.spare = append(r.spare, &Eval{keyNamed: map[string]int32{}})
 	}
-	return keys
-}
-
-func (r *round) evalFor(g group) *Eval {
-	if g == r.lastGroup {
-		return r.lastEval
-	}
-	e := r.byGroup[g]
-	if e == nil {
-		if r.used == len(r.spare) {
-			r.spare = append(r.spare, new(Eval))
-		}
-		e = r.spare[r.used]
-		e.reset(g.form)
-		e.KeysInArgs = g.acrossSlots
-		r.used++
-		r.evals, r.byGroup[g] = append(r.evals, e), e
-	}
-	r.lastGroup, r.lastEval = g, e
+	e := r.spare[r.used]
+	e.reset(g.form)
+	e.KeysInArgs = g.acrossSlots
+	r.used++
+	r.evals, r.byGroup[g] = append(r.evals, e), e
 	return e
 }
 
@@ -121,7 +100,7 @@ func (r *round) chooseScripts() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.evals {
-		r.queue.Shortcuts.choose(e)
+		e.chooseScript()
 	}
 }
 
@@ -148,14 +127,11 @@ func (r *round) settle(evals []*Eval) (again []*Eval) {
 		case rediserr.HasCode(e.Err, "NOSCRIPT") && !e.SendBody:
 			e.SendBody, e.Err = true, nil
 			again = append(again, e)
-		case e.Script == claimScript && (rediserr.RefusesScript(e.Err) || rediserr.Misrouted(e.Err)):
+		case e.KeysInArgs && rediserr.RefusesScript(e.Err) && !clocksApart(e.Err):
 			r.queue.Shortcuts.giveUp(e.Err)
-			e.Fail(errCutShort)
-		case e.KeysInArgs && rediserr.RefusesScript(e.Err):
-			r.queue.Shortcuts.giveUp(e.Err)
-			parts = e.split()
-		case len(e.chains) > 1 && rediserr.HasCode(e.Err, "NOPERM", "ASK", "TRYAGAIN", "CROSSSLOT"):
-			parts = e.split()
+			parts = split(e.form, e.calls)
+		case e.keysDiffer() && (rediserr.HasCode(e.Err, "NOPERM", "ASK", "TRYAGAIN", "CROSSSLOT") || clocksApart(e.Err)):
+			parts = split(e.form, e.calls)
 		default:
 			e.Fail(e.Err)
 		}
@@ -164,23 +140,38 @@ func (r *round) settle(evals []*Eval) (again []*Eval) {
 	return again
 }
 
+// clocksApart reports whether batch.lua has refused all its calls for a calendar's sake: see choose_period.lua.
+func clocksApart(err error) bool {
+	return strings.HasPrefix(err.Error(), "ERR the clocks of cellproxy")
+}
+
+// split returns Evals whose calls all have the same keys, so that a refusal falls only on its own calls.
+func split(f *form, calls []*engine.Call) (parts []*Eval) {
+	latest := map[string]*Eval{}
+	for _, c := range calls {
+		part := latest[c.Key()]
+		elsewhere := slices.ContainsFunc(c.Charges, func(charge engine.Charge) bool { return latest[charge.Key] != part })
+		joins := f == keyedForm && part != nil && !elsewhere && len(c.Charges) == len(part.keys)
+		if !joins || !part.add(c) {
+			part = &Eval{form: f, Script: f.script, keyNamed: map[string]int32{}}
+			part.add(c)
+			parts = append(parts, part)
+		}
+		for i := range c.Charges {
+			latest[c.Charges[i].Key] = part
+		}
+	}
+	return parts
+}
+
 // settleReply returns script calls for whatever a shortcut has left undecided.
 func (r *round) settleReply(e *Eval) (parts []*Eval) {
-	var out Outcome
-	shortcuts := r.queue.Shortcuts
-	if e.Script != loneScript {
-		out = e.Settle(e.Reply)
-	} else if !settleLone(e.entries[0].call, view(e.Reply)) {
-		return e.split()
-	}
-	if out.CallerClock {
-		shortcuts.noTime.Store(true)
-	}
+	out := e.Settle(e.Reply)
 	if r.queue.Observe != nil {
-		r.queue.Observe(len(e.entries), out)
+		r.queue.Observe(len(e.calls), out)
 	}
 	if e.KeysInArgs {
-		return shortcuts.refusedKeys(e)
+		return split(e.form, r.queue.Shortcuts.refusedKeys(e))
 	}
 	return nil
 }
@@ -201,9 +192,9 @@ func (r *round) release(timeoutError func(*Job) error) {
 			copies[c] = c.Clone()
 		}
 		for _, e := range r.evals {
-			for i, entry := range e.entries {
-				if clone := copies[entry.call]; clone != nil {
-					e.entries[i].call = clone
+			for i, c := range e.calls {
+				if clone := copies[c]; clone != nil {
+					e.calls[i] = clone
 				}
 			}
 		}
@@ -230,9 +221,6 @@ func (r *round) finish() {
 
 // reset forgets the calls and their keys.
 func (r *round) reset() {
-	for _, keys := range r.byKey {
-		clear(keys)
-	}
 	clear(r.byGroup)
 	for _, e := range r.evals {
 		e.reset(e.form)

@@ -71,12 +71,12 @@ func TestMinifyRefusesAGlobalThatItDoesNotKnow(t *testing.T) {
 // BenchmarkEval shows what minifying is worth for a call in place, whose body Redis hashes each time.
 func BenchmarkEval(b *testing.B) {
 	client := testredis.StartLocal(b).Client(b)
-	for name, body := range map[string]string{"source": script.Source("single"), "minified": script.New("single").Body} {
+	for name, body := range map[string]string{"source": script.Source("lone"), "minified": script.New("lone").Body} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				pipe := client.Pipeline()
 				for range 100 {
-					pipe.Eval(b.Context(), body, []string{"k"}, "0", make([]byte, 48))
+					pipe.Eval(b.Context(), body, []string{"k"}, make([]byte, 40))
 				}
 				if _, err := pipe.Exec(b.Context()); err != nil {
 					b.Fatal(err)
@@ -88,7 +88,7 @@ func BenchmarkEval(b *testing.B) {
 
 func TestRedisLoadsTheScriptsUnderTheirSHA(t *testing.T) {
 	client := testredis.Start(t).Client(t)
-	for _, name := range []string{"throttle", "batch", "layers", "shadow", "refused"} {
+	for _, name := range []string{"throttle", "batch", "lone", "shadow", "refused"} {
 		s := script.New(name)
 		if sha, err := client.ScriptLoad(t.Context(), s.Body).Result(); err != nil || sha != s.SHA {
 			t.Errorf("%s: %s, %v; want %s", name, sha, err, s.SHA)

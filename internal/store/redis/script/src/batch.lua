@@ -1,36 +1,139 @@
--- Charges many GCRA calls, reading and updating each key once. It returns only
--- the time and what each key held, from which the caller works out every reply.
+-- Decides many calls of gcra, fixed, sliding and calendar limits. It reads every key
+-- once, runs the calls in order on numbers, and writes each changed key once. It
+-- returns only the time and what each key held, from which the caller works out every verdict.
 --
--- KEYS:  distinct keys, or none: see read_keys.lua
--- ARGV:  the caller's time (see clock.lua), and the steps. A step is six doubles:
---          last    how many keys in a row end with this step, or 0 if the
---                  current key has another
---          times   how often to try it
---          room    it is allowed while the debt is at most this (ms, ns)
---          add     and then adds this much (ms, ns)
--- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its
---        arrival time before the call (0 for none), followed by the error if
---        the write failed; or "-" and the error, if any, for an unusable key.
+-- KEYS:  distinct keys, in the order of their first use. A script that is to cross
+--        slots declares none, and has them after its two arguments.
+-- ARGV:  the caller's time (see clock.lua), and the calls: a byte that is 1 if any has
+--        several limits, and then runs of calls that are alike. A run is doubles for its
+--        number of calls and for the limits in each, and then for each limit:
+--          doubles  its key's position, or 0 for the next key that no call has used;
+--                   and then the step: how often to try it, and five numbers of the algorithm's
+--          bytes    the algorithm's letter, shadow, quota, force, strict and carry, and
+--                   private, which says that no other call uses the key
+-- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its value
+--        before the script (0 for none), followed by the error if its write failed; or
+--        "-" and the error, if any, for an unusable key.
 --
--- Nothing is raised after the first write, so a failed call has charged nothing.
+-- Nothing is raised after the first write, so a failed script has charged nothing.
 
-local callerTime, steps = ARGV[1], ARGV[2]
+local callerTime, calls = ARGV[1], ARGV[2]
+local command, format, tonumber, type = redis.pcall, string.format, tonumber, type
+local layered = string.byte(calls) == 1
 --#include clock
---#include arrival
-local command, format, tonumber = redis.pcall, string.format, tonumber
---#include read_keys
---#include gcra_steps
 
-for i = 1, #KEYS do
-  if last == 0 then
-    nextStep()
+-- A key's state is up to three values. Each of these takes a step, and returns
+-- nil and an error, or else functions:
+--   parse(text)    returns the state, or nothing for another algorithm's value
+--   apply(state)   returns denied, changed and the next state, as if the limit were the call's only one
+--   encode(state)  returns the text and its life, or nothing to delete the key
+--   extend         is optional: see gcra_step.lua
+local gcraStep, windowStep
+--#include gcra_step
+--#include window_step
+--#include batch_keys
+
+-- Each run heads a list of its limits, in which rest is the next.
+local runs, steps, position = {}, {}, 2
+while position < #calls do
+  local count, size, key, packed
+  count, size, position = struct.unpack('<dd', calls, position)
+  local last = { count = count, rest = false }
+  runs[#runs + 1] = last
+  for _ = 1, size do
+    key, packed, position = struct.unpack('<dc55', calls, position)
+    if not steps[packed] then
+      local times, first, second, third, fourth, fifth, letter, shadow, quota, force, strict, carry, private = struct.unpack('<ddddddc1BBBBBB', packed)
+      local newStep = letter == 'g' and gcraStep or windowStep
+      local parse, apply, encode, extend = newStep(letter, times, force == 1, strict == 1, carry == 1, first, second, third, fourth, fifth)
+      if not parse then
+        return { err = apply }
+      end
+      steps[packed] = {
+        parse = parse, apply = apply, encode = encode, extend = extend,
+        shadow = shadow == 1, quota = quota == 1, force = force == 1, private = private == 1,
+      }
+    end
+    last.rest = { step = steps[packed], key = key, rest = false }
+    last = last.rest
   end
-  local key, stored = KEYS[i], lines[i]
-  if not (stored and increment and extend(key, stored)) then
-    lines[i] = charge(key, stored)
-  end
-  last = last - 1
 end
 
-lines[#KEYS + 1] = format('%s %d %d', clock, nowMs, nowNs)
+-- The keys that are not private keep their states here, by position, until every call
+-- is decided. encoders has those that have changed.
+local firsts, seconds, thirds, encoders, keysUsed = {}, {}, {}, {}, 0
+
+-- decide considers a limit and the rest of its call, and on the way back charges them all
+-- or none. It is given what the limits before it have found, and returns the same for all:
+--   limited   a limit denies the call
+--   failed    a key is unusable
+--   inQuota   nil if there is no quota, and else whether one has room
+local function decide(limit, limited, failed, inQuota)
+  local step, index = limit.step, limit.key
+  local first, second, third, denied, changed
+  if index > 0 then
+    first, second, third = firsts[index], seconds[index], thirds[index]
+  else
+    index = keysUsed + 1
+    keysUsed = index
+    if not unusable[index] then
+      first, second, third = step.parse(lines[index])
+    end
+    if not first then
+      lines[index] = unusable[index] or '-'
+    elseif not step.private then
+      firsts[index], seconds[index], thirds[index] = first, second, third
+    end
+  end
+
+  if first then
+    denied, changed, first, second, third = step.apply(first, second, third)
+  else
+    failed = true
+  end
+  if step.quota then
+    inQuota = inQuota or step.shadow or not denied
+  elseif denied and not step.shadow then
+    limited = true
+  end
+  if limit.rest then
+    limited, failed = decide(limit.rest, limited, failed, inQuota)
+  elseif inQuota == false then
+    limited = true
+  end
+
+  -- What a limit changes on its own denial stands.
+  if changed and not failed and (not limited or denied or step.force) then
+    if step.private then
+      write(index, step.encode, first, second, third)
+    else
+      firsts[index], seconds[index], thirds[index], encoders[index] = first, second, third, step.encode
+    end
+  end
+  return limited, failed
+end
+
+for i = 1, #runs do
+  local limit = runs[i].rest
+  local extend = not limit.rest and limit.step.private and limit.step.extend
+  for _ = 1, runs[i].count do
+    local index = keysUsed + 1
+    if extend and lines[index] and extend(keys[index], lines[index]) then
+      keysUsed = index
+    else
+      decide(limit)
+    end
+  end
+end
+
+for index = 1, #keys do
+  if encoders[index] then
+    write(index, encoders[index], firsts[index], seconds[index], thirds[index])
+  end
+  if not lines[index] then
+    local found = unsure and command('GET', keys[index])
+    lines[index] = found and errorLine('-', found) or '0'
+  end
+end
+lines[#keys + 1] = format('%s %d %d', clock, nowMs, nowNs)
 return table.concat(lines, '\n')

@@ -1,40 +1,47 @@
--- Charges one GCRA call, at the least cost to Redis. It takes only the usual
--- case, in which every span fits a Lua number as nanoseconds.
+-- Charges one plain GCRA call, at the least cost to Redis. It is short, because
+-- it also serves EVAL, where Redis hashes the whole text each time.
 --
 -- KEYS:  key
--- ARGV:  two doubles, in nanoseconds: what the call adds to the debt, and the
---        most debt at which it is allowed
--- Reply: the key's debt before the call, from which the caller works out the
---        verdict; Redis's error; or -1 if nothing was charged, and batch.lua
---        must decide
+-- ARGV:  five doubles: the caller's time (see clock.lua), and then a step's add
+--        and ceiling, as in gcra_step.lua
+-- Reply: the key's debt before the call in nanoseconds, from which the caller
+--        works out the verdict. It is a number, or else text after the clock's
+--        name. Or "-" for a value that is no arrival time, or Redis's error.
 
+local callerTime, addMs, addNs, ceilingMs, ceilingNs = struct.unpack('<ddddd', ARGV[1])
 local command, format, key = redis.pcall, string.format, KEYS[1]
-local time, stored = command('TIME'), command('GET', key)
-if not time[1] then
-  return -1
-end
-local now, debt = time[1] * 1e6 + time[2], 0
+--#include clock
+--#include arrival
+
+local stored, debtMs, debtNs = command('GET', key), 0, 0
 if stored then
   if stored.err then
     return stored
   end
-  local micros, nanos = string.match(stored, '^(%d+)(%d%d%d)$')
-  debt = micros and (micros - now) * 1000 + nanos
-  if not debt or debt > 2 ^ 53 then
-    return -1
-  elseif debt < 0 then
-    debt = 0
+  local ms, ns = parseArrival(stored)
+  if not ms then
+    return '-'
+  elseif (ms - nowMs) * 1e6 + ns > nowNs then
+    debtMs, debtNs = ms - nowMs, ns - nowNs
   end
 end
 
-local add, room = struct.unpack('<dd', ARGV[1])
-if debt <= room then
-  local nanos = (debt + add) % 1000
-  -- The key lives until the end of the millisecond in which its debt ends.
-  local life = now % 1000 * 1000 + debt + add + 999999
-  local written = command('PSETEX', key, format('%d', (life - life % 1e6) / 1e6), format('%d%03d', now + (debt + add - nanos) / 1000, nanos))
-  if written.err then
+local debt, ms, ns = debtMs * 1e6 + debtNs, debtMs + addMs, debtNs + addNs
+if addMs + addNs ~= 0 and (ms - ceilingMs) * 1e6 + ns <= ceilingNs then
+  local written
+  if ms * 1e6 + ns > 0 then
+    local rest = (nowNs + ns) % 1e6
+    ms = ms + (nowNs + ns - rest) / 1e6
+    written = command('PSETEX', key, format('%d', rest > 0 and ms + 1 or ms), format('%d%06d', nowMs + ms, rest))
+  elseif debt > 0 then
+    written = command('DEL', key)
+  end
+  if type(written) == 'table' and written.err then
     return written
   end
 end
-return debt
+
+if debt < 2 ^ 52 and clock == 'R' then
+  return debt
+end
+return format('%s%d%06d', clock, debtNs < 0 and debtMs - 1 or debtMs, debtNs % 1e6)

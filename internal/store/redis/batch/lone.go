@@ -1,0 +1,39 @@
+package batch
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
+	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/store/redis/script"
+)
+
+// loneScript takes the place of batch.lua for one call that fitsLone.
+var loneScript = script.New("lone")
+
+func fitsLone(c *engine.Call) bool { return len(c.Charges) == 1 && c.Extra == 0 && c.PlainGCRA() }
+
+func appendLone(dst []byte, c *engine.Call, now time.Time) []byte {
+	numbers := gcraNumbers(c, 0)
+	return appendDoubles(appendDoubles(dst, now.UnixMicro()), numbers[:4]...)
+}
+
+func settleLone(c *engine.Call, reply string) (clock string) {
+	digits := strings.TrimLeft(reply, "RC")
+	debt, err := strconv.ParseInt(digits, 10, 64)
+	switch {
+	case reply == "-":
+		c.Err = cell.ErrNotArrival
+	case err != nil || debt < 0:
+		c.Err = errReply
+	default:
+		var res cell.Result
+		charge := c.GCRA(0)
+		charge.Decide(debt, 0, &res)
+		res.SetVerdict(&c.Charges[0].Verdict)
+		c.Err = nil
+	}
+	return strings.TrimSuffix(reply, digits)
+}
