@@ -98,10 +98,12 @@ func Separate(next Store) Store {
 
 // partsOf returns a call for each of whole's charges.
 func partsOf(whole *Call) []*Call {
-	charges, parts := slices.Clone(whole.Charges), make([]*Call, len(whole.Charges))
+	charges := slices.Clone(whole.Charges)
+	calls, parts := make([]Call, len(charges)), make([]*Call, len(charges))
 	for i := range parts {
 		charges[i].Shadow, charges[i].Quota = false, false // the whole call applies those
-		parts[i] = &Call{Charges: charges[i : i+1 : i+1], Options: whole.Options, Leasable: whole.Leasable}
+		calls[i] = Call{Charges: charges[i : i+1 : i+1], Options: whole.Options, Leasable: whole.Leasable}
+		parts[i] = &calls[i]
 	}
 	return parts
 }
