@@ -11,6 +11,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/httpgate"
 	"github.com/cellproxy/cellproxy/internal/door/httpreply"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/engine/policy"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
@@ -99,5 +100,15 @@ func (m *middleware) charge(ctx context.Context, r *http.Request, cost int64, c 
 		request.Target = r.URL.RequestURI()
 	}
 	set.ApplyRequest(c, m.domain, &request, cost)
-	return m.limiter.decide(ctx, c)
+	if err := m.limiter.decide(ctx, c); m.gate.FailOpen && policy.IsBadKey(err) {
+		// The error would serve the request, so the limits whose keys are good must still apply.
+		noOutagePolicy.Review(&engine.Request{FailsOpen: true}, c, true, func(parts []*engine.Call) {
+			for _, part := range parts {
+				m.limiter.store.DecideCall(ctx, part)
+			}
+		})
+	}
+	return c.Err
 }
+
+var noOutagePolicy = policy.New(policy.Error, 0)
