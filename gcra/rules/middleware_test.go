@@ -132,7 +132,7 @@ func TestMiddlewareRefusesBadSetup(t *testing.T) {
 
 // Visitors can fill a memory store, and can then make any request fail by inventing an account.
 func TestFailOpenWaivesOnlyTheLimitThatFailed(t *testing.T) {
-	f := open(t, gcra.NewMemory(1), site)
+	f := open(t, gcra.NewMemorySize(1), site)
 	h := f.handler(httplimit.Options{FailOpen: true})
 	f.get(h, "204 1/2", "/login")
 	f.get(h, "204 /", "/login", "X-Account", "invented")
