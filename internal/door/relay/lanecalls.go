@@ -132,7 +132,7 @@ func wasDeclined(c *engine.Call) bool { return c.Err != nil && errors.Is(c.Err, 
 // commands. One that the lanes declined goes there in place.
 func (s *sender) interleave() {
 	others, waiting := s.outgoing, &s.laneCalls
-	s.outgoing = outgoing{replies: make([]pendingReply, 0, len(others.replies)+len(waiting.positions)+1), calls: others.calls, bytes: others.bytes}
+	s.outgoing = outgoing{replies: s.spareReplies, calls: others.calls, bytes: others.bytes}
 	out := &s.outgoing
 	texts := make([]byte, 0, 32*len(waiting.positions))
 	var copied position // how much of others is in out
@@ -151,6 +151,7 @@ func (s *sender) interleave() {
 		out.expect(pendingReply{kind: readyReply, text: resp.View(texts[start:]), size: len(texts) - start})
 	}
 	out.replies = append(out.replies, others.replies[copied.replies:]...)
+	s.spareReplies = recyclePending(others.replies)
 	if len(out.request) == 0 {
 		out.request = others.request
 	} else {

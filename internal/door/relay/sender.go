@@ -29,6 +29,8 @@ type sender struct {
 	outgoing  outgoing
 	laneCalls laneCalls
 	eval      batch.Eval // working memory for calls in place
+	// spareReplies is an empty list, which interleave swaps with the outgoing one.
+	spareReplies []pendingReply
 }
 
 // connState is what the sender knows of its connection to Redis. It starts afresh with each.

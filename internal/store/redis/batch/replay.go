@@ -106,16 +106,25 @@ func (e *Eval) replay(c *engine.Call, keys []int32, now int64) error {
 
 // consider gives the ith charge its verdict.
 func (k *key) consider(c *engine.Call, i int, now int64) {
-	charge, r := &c.Charges[i], c.Request(i, now)
+	charge := &c.Charges[i]
 	if k.algorithm != cell.Algorithm {
+		r := c.Request(i, now)
 		var life int64
 		charge.Verdict, k.next.window, life = k.algorithm.Count(k.held.window, charge.Limit, r)
 		k.changed = life > 0
 		charge.Limit.Finish(&charge.Verdict, &r, k.changed)
 		return
 	}
-	var change algorithm.Change
-	charge.Verdict, change, _ = charge.Limit.Decide(algorithm.State{Arrival: k.held.arrival}, r) // which fails only for an Object
-	k.next.arrival = change.State.Arrival
+	if c.Plain() {
+		// The general way copies enough to cost a pipeline of throttles a tenth more.
+		var res cell.Result
+		plain := c.GCRA(i)
+		k.next.arrival = plain.Decide(k.held.arrival, now, &res)
+		res.SetVerdict(&charge.Verdict)
+	} else {
+		var change algorithm.Change
+		charge.Verdict, change, _ = charge.Limit.Decide(algorithm.State{Arrival: k.held.arrival}, c.Request(i, now)) // which fails only for an Object
+		k.next.arrival = change.State.Arrival
+	}
 	k.changed = max(k.next.arrival, now) != max(k.held.arrival, now)
 }
