@@ -145,7 +145,7 @@ func TestGoAndLuaCarryACountOverAlike(t *testing.T) {
 	}
 }
 
-// With no AT, calls take the short ways: the scripts for windows, and counting in place.
+// With no AT, calls take the short ways: the batch script, and counting in place.
 func TestABatchCarriesACountOverAsItsCallsWould(t *testing.T) {
 	places := limitstest.Start(t)[:2]
 	for algorithm, periods := range map[string][]string{

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -95,17 +94,13 @@ func (e *Eval) keysDiffer() bool { return len(e.keyOfCharge) < len(e.calls)*len(
 // chooseScript is for an Eval that has all its calls.
 func (e *Eval) chooseScript() {
 	e.KeysInArgs = e.KeysInArgs && e.keysDiffer()
-	switch {
-	case e.form != keyedForm:
-		e.Script = e.form.script
-	case len(e.calls) == 1 && fitsLone(e.calls[0]):
+	switch c, alone := e.calls[0], e.form == keyedForm && len(e.keyOfCharge) == 1; {
+	case alone && c.Charges[0].Limit.Algorithm != cell.Algorithm:
+		e.Script = loneWindowScript
+	case alone && c.PlainGCRA() && c.Extra == 0:
 		e.Script = loneScript
-	case !slices.ContainsFunc(e.keys, func(k key) bool { return k.algorithm == cell.Algorithm }):
-		e.Script = windowsScript
-	case slices.ContainsFunc(e.keys, func(k key) bool { return k.algorithm != cell.Algorithm }):
-		e.Script = e.form.script
 	default:
-		e.Script = gcraScript
+		e.Script = e.form.script
 	}
 }
 

@@ -10,10 +10,9 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/redis/script"
 )
 
-// loneScript takes the place of batch.lua for one call that fitsLone.
-var loneScript = script.New("lone")
-
-func fitsLone(c *engine.Call) bool { return len(c.Charges) == 1 && c.Extra == 0 && c.PlainGCRA() }
+// These take the place of batch.lua for one call of one limit. loneScript is for
+// plain GCRA, and has the layout of this file's functions.
+var loneScript, loneWindowScript = script.New("lone"), script.New("lone_window")
 
 func appendLone(dst []byte, c *engine.Call, now time.Time) []byte {
 	numbers := gcraNumbers(c, 0)

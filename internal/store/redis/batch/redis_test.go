@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -22,10 +23,13 @@ func TestMain(m *testing.M) { os.Exit(testredis.Main(m)) }
 // A server is a real Redis, and a Conn to it.
 type server struct {
 	*testing.T
-	client  *redis.Client
-	alone   bool // each call goes by itself, as in place
-	sent    int
-	outcome batch.Outcome
+	client *redis.Client
+	alone  bool // each call goes by itself, as in place
+	sent   int
+	// skew is how far the caller's clock is ahead.
+	skew      time.Duration
+	shortcuts batch.Shortcuts
+	outcome   batch.Outcome
 }
 
 func start(t *testing.T) *server { return &server{T: t, client: testredis.Start(t).Client(t)} }
@@ -43,12 +47,20 @@ func (s *server) Do(runs []*batch.Eval) {
 		if run.SendBody {
 			eval, name = s.client.Eval, run.Script.Body
 		}
+		run.Seal(time.Now().Add(s.skew))
 		var args []any
 		for _, arg := range run.Args {
 			args = append(args, arg)
 		}
+		keys := run.Keys
+		if run.KeysInArgs {
+			for _, key := range keys {
+				args = append(args, key)
+			}
+			keys = nil
+		}
 		s.sent++
-		if reply, err := eval(s.Context(), name, run.Keys, args...).Result(); err != nil {
+		if reply, err := eval(s.Context(), name, keys, args...).Result(); err != nil {
 			run.Err = rediserr.New(err.Error())
 		} else {
 			run.Reply = fmt.Append(nil, reply)
@@ -68,7 +80,7 @@ func layers(cost int64, keys ...string) *engine.Call {
 }
 
 func (s *server) decide(calls []*engine.Call) {
-	q := &batch.Queue{Conn: s, Observe: func(_ int, out batch.Outcome) { s.outcome = out }}
+	q := &batch.Queue{Conn: s, Shortcuts: &s.shortcuts, Observe: func(_ int, out batch.Outcome) { s.outcome = out }}
 	for !s.alone && len(calls) > 0 {
 		n := batch.JobSize(calls)
 		<-submit(q, calls[:n]...).Done
@@ -77,7 +89,6 @@ func (s *server) decide(calls []*engine.Call) {
 	for _, c := range calls {
 		var run batch.Eval
 		run.Hold(c)
-		run.Seal(time.Now())
 		run.SendBody = true
 		s.Do([]*batch.Eval{&run})
 		if run.Err != nil {
@@ -152,6 +163,60 @@ func TestRefusedWritesFailOnlyCallsThatWrite(t *testing.T) {
 				charge("list", 1), charge("list", 0))
 			s.expect(code+" 6 denied 10", layers(1, "new", "used"), layers(0, "new", "used"), layers(7, "new", "used"), layers(-1, "new", "absent"))
 		})
+	}
+}
+
+// A full Redis lets a script delete a key, and after that lets it write too.
+func TestAFullRedisChargesNoCallInPart(t *testing.T) {
+	s := start(t)
+	s.expect("9", charge("refunded", 1))
+	s.do("CONFIG", "SET", "maxmemory", 1)
+	s.decide([]*engine.Call{charge("a", 0), charge("refunded", -1), layers(1, "a", "b")})
+	s.expect("10 10", charge("a", 0), charge("b", 0))
+}
+
+func TestAnUndeclaredKeyThatMayOnlyBeReadChargesNoCallInPart(t *testing.T) {
+	node := testredis.Start(t)
+	s := &server{T: t, client: node.Client(t)}
+	s.shortcuts.AcrossSlots.Store(true)
+	s.do("ACL", "SETUSER", "default", "resetkeys", "~ok:*")
+	if node.AtLeast(7, 0) { // before that, a key that may be read may be written
+		s.do("ACL", "SETUSER", "default", "%R~read:*")
+	}
+	s.expect("NOPERM 9 NOPERM", layers(1, "ok:a", "read:a"), layers(1, "ok:a", "ok:b"), layers(1, "read:b", "ok:b"))
+	s.expect("9 9", charge("ok:a", 0), charge("ok:b", 0))
+}
+
+// withQuota adds a limit of a hundred a day to a call.
+func withQuota(c *engine.Call, key string) *engine.Call {
+	daily, _ := calendar.ParsePeriod("1d")
+	c.Add(key, calendar.NewLimit(100, daily), 1)
+	return c
+}
+
+func TestCallsOfAnyMixShareOneScriptCall(t *testing.T) {
+	s := start(t)
+	forced, shadowed, refund := charge("a", 20), withQuota(charge("a", 1), "quota"), charge("a", 0)
+	forced.Charges[0].Force, shadowed.Charges[0].Shadow, refund.Charges[0].Refund = true, true, 15
+	calls := []*engine.Call{charge("b", 1), forced, shadowed, refund, withQuota(layers(1, "a", "b"), "quota")}
+	s.expect("9 9", charge("x", 1), charge("y", 1)) // which loads the script
+	s.sent = 0
+	if s.decide(calls); s.sent != 1 {
+		t.Errorf("%d script calls were sent", s.sent)
+	}
+	s.expect("4 8", charge("a", 0), charge("b", 0))
+}
+
+func TestACalendarForAnotherTimeFailsOnlyItsOwnCalls(t *testing.T) {
+	for _, acrossSlots := range []bool{false, true} {
+		s := start(t)
+		s.shortcuts.AcrossSlots.Store(acrossSlots)
+		s.expect("9", charge("a", 1))
+		s.skew = 72 * time.Hour
+		s.expect("8 ERR 9", charge("a", 1), withQuota(charge("b", 1), "quota"), charge("b", 1))
+		if s.shortcuts.AcrossSlots.Load() != acrossSlots {
+			t.Error("scripts have stopped crossing slots")
+		}
 	}
 }
 

@@ -14,13 +14,8 @@ import (
 
 // This file writes calls for batch.lua, which describes the layout.
 
-var (
-	// keyedForm's script updates each key once, however many calls name it.
-	keyedForm = &form{script: script.New("batch")}
-	// These leave out what the calls do not need, since Redis hashes the body of an EVAL.
-	gcraScript    = script.New("batch", "window_step")
-	windowsScript = script.New("batch", "gcra_step")
-)
+// keyedForm's script updates each key once, however many calls name it.
+var keyedForm = &form{script: script.New("batch")}
 
 // fitsKeyed reports whether batch.lua can take a call.
 func fitsKeyed(c *engine.Call) bool {
@@ -140,7 +135,7 @@ func (e *Eval) appendTries(dst []byte) []byte {
 				position, keysUsed = 0, keysUsed+1
 			}
 			dst = appendDoubles(appendDoubles(dst, position, int64(t.times)), t.numbers[:]...)
-			dst = append(append(dst, t.flags[:]...), flag(e.keys[t.key].tries == 1))
+			dst = append(append(dst, t.flags[:]...), flag(t.limits == 1 && e.keys[t.key].tries == 1))
 		}
 		if runCalls > 0 && bytes.Equal(dst[runStart+doubleSize:start], dst[start+doubleSize:]) {
 			dst, runCalls = dst[:start], runCalls+1

@@ -22,9 +22,9 @@ type Script struct {
 	SHA  string
 }
 
-// New builds src/name.lua, as Source does. It panics if a part is missing, or cannot be minified.
-func New(name string, without ...string) *Script {
-	body, err := Minify(Source(name, without...))
+// New builds src/name.lua. It panics if a part is missing, or cannot be minified.
+func New(name string) *Script {
+	body, err := Minify(Source(name))
 	if err != nil {
 		panic(name + ".lua: " + err.Error())
 	}
@@ -37,14 +37,10 @@ func SHA(body string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Source returns src/name.lua as people read it, with its includes but for those in without.
-func Source(name string, without ...string) string {
-	seen := map[string]bool{}
-	for _, part := range without {
-		seen[part] = true
-	}
+// Source returns src/name.lua with its includes, as people read it.
+func Source(name string) string {
 	var out strings.Builder
-	include(&out, name, seen)
+	include(&out, name, map[string]bool{})
 	return out.String()
 }
 

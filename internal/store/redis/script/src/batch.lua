@@ -10,7 +10,7 @@
 --          doubles  its key's position, or 0 for the next key that no call has used;
 --                   and then the step: how often to try it, and five numbers of the algorithm's
 --          bytes    the algorithm's letter, shadow, quota, force, strict and carry, and
---                   private, which says that no other call uses the key
+--                   private, which says that this is the only use of the key, by a call with one limit
 -- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its value
 --        before the script (0 for none), followed by the error if its write failed; or
 --        "-" and the error, if any, for an unusable key.
@@ -22,13 +22,12 @@ local command, format, tonumber, type = redis.pcall, string.format, tonumber, ty
 local layered = string.byte(calls) == 1
 --#include clock
 
--- A key's state is up to three values. Each of these takes a step, and returns
+-- A key's state is up to three values. gcraStep and windowStep take a step, and return
 -- nil and an error, or else functions:
 --   parse(text)    returns the state, or nothing for another algorithm's value
 --   apply(state)   returns denied, changed and the next state, as if the limit were the call's only one
 --   encode(state)  returns the text and its life, or nothing to delete the key
 --   extend         is optional: see gcra_step.lua
-local gcraStep, windowStep
 --#include gcra_step
 --#include window_step
 --#include batch_keys
@@ -50,8 +49,8 @@ while position < #calls do
         return { err = apply }
       end
       steps[packed] = {
-        parse = parse, apply = apply, encode = encode, extend = extend,
-        shadow = shadow == 1, quota = quota == 1, force = force == 1, private = private == 1,
+        parse = parse, apply = apply, encode = encode, extend = private == 1 and extend,
+        shadow = shadow == 1, quota = quota == 1, force = force == 1, outcomes = {},
       }
     end
     last.rest = { step = steps[packed], key = key, rest = false }
@@ -59,9 +58,27 @@ while position < #calls do
   end
 end
 
--- The keys that are not private keep their states here, by position, until every call
--- is decided. encoders has those that have changed.
-local firsts, seconds, thirds, encoders, keysUsed = {}, {}, {}, {}, 0
+-- An outcome is what a step makes of a key: { text, life, encode, denied, changed, state... },
+-- where writeKey fills in the first two. changes has each key's last, by position.
+local changes, keysUsed = {}, 0
+
+-- newOutcome is given a key's text or last outcome. It returns nothing if the key is unusable.
+-- Keys often hold the same, if only because they are new, so a step keeps its outcomes.
+local function newOutcome(step, held, isOutcome)
+  local first, second, third
+  if isOutcome then
+    first, second, third = held[6], held[7], held[8]
+  else
+    first, second, third = step.parse(held)
+  end
+  if first then
+    local denied, changed
+    denied, changed, first, second, third = step.apply(first, second, third)
+    local outcome = { false, false, step.encode, denied, changed, first, second, third }
+    step.outcomes[held] = outcome
+    return outcome
+  end
+end
 
 -- decide considers a limit and the rest of its call, and on the way back charges them all
 -- or none. It is given what the limits before it have found, and returns the same for all:
@@ -70,27 +87,18 @@ local firsts, seconds, thirds, encoders, keysUsed = {}, {}, {}, {}, 0
 --   inQuota   nil if there is no quota, and else whether one has room
 local function decide(limit, limited, failed, inQuota)
   local step, index = limit.step, limit.key
-  local first, second, third, denied, changed
-  if index > 0 then
-    first, second, third = firsts[index], seconds[index], thirds[index]
-  else
+  if index == 0 then
     index = keysUsed + 1
     keysUsed = index
-    if not unusable[index] then
-      first, second, third = step.parse(lines[index])
-    end
-    if not first then
-      lines[index] = unusable[index] or '-'
-    elseif not step.private then
-      firsts[index], seconds[index], thirds[index] = first, second, third
-    end
+  end
+  local change = changes[index]
+  local held = change or lines[index]
+  local outcome = step.outcomes[held] or newOutcome(step, held, change)
+  if not outcome then
+    failed, lines[index] = true, refused[index] or '-'
   end
 
-  if first then
-    denied, changed, first, second, third = step.apply(first, second, third)
-  else
-    failed = true
-  end
+  local denied = outcome and outcome[4]
   if step.quota then
     inQuota = inQuota or step.shadow or not denied
   elseif denied and not step.shadow then
@@ -103,23 +111,19 @@ local function decide(limit, limited, failed, inQuota)
   end
 
   -- What a limit changes on its own denial stands.
-  if changed and not failed and (not limited or denied or step.force) then
-    if step.private then
-      write(index, step.encode, first, second, third)
-    else
-      firsts[index], seconds[index], thirds[index], encoders[index] = first, second, third, step.encode
-    end
+  if (not limited or denied or step.force) and not failed and outcome[5] then
+    changes[index] = outcome
   end
   return limited, failed
 end
 
 for i = 1, #runs do
   local limit = runs[i].rest
-  local extend = not limit.rest and limit.step.private and limit.step.extend
+  local extend = limit.step.extend
   for _ = 1, runs[i].count do
-    local index = keysUsed + 1
-    if extend and lines[index] and extend(keys[index], lines[index]) then
-      keysUsed = index
+    local text = extend and lines[keysUsed + 1]
+    if text and extend(keys[keysUsed + 1], text) then
+      keysUsed = keysUsed + 1
     else
       decide(limit)
     end
@@ -127,12 +131,11 @@ for i = 1, #runs do
 end
 
 for index = 1, #keys do
-  if encoders[index] then
-    write(index, encoders[index], firsts[index], seconds[index], thirds[index])
-  end
-  if not lines[index] then
-    local found = unsure and command('GET', keys[index])
-    lines[index] = found and errorLine('-', found) or '0'
+  local stored, outcome = lines[index], changes[index]
+  if outcome then
+    lines[index] = writeKey(keys[index], stored, outcome)
+  elseif not stored then
+    lines[index] = unsure and absentLine(keys[index]) or '0'
   end
 end
 lines[#keys + 1] = format('%s %d %d', clock, nowMs, nowNs)

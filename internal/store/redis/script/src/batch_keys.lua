@@ -2,8 +2,8 @@
 -- so a server that refuses a script which crosses slots has charged nothing.
 --
 -- lines starts with what each key holds, or false for nothing, and ends as the reply.
--- unusable has the line for each key that Redis has refused.
-local keys, unusable = KEYS[1] and KEYS or { unpack(ARGV, 3) }, {}
+-- refused has the line for each key that Redis has refused.
+local keys, refused = KEYS[1] and KEYS or { unpack(ARGV, 3) }, {}
 local lines = KEYS[1] and command('MGET', unpack(keys))
 if not lines or lines.err then
   lines = {}
@@ -21,42 +21,54 @@ local mayRun = layered and not KEYS[1] and redis.acl_check_cmd
 for index = 1, unsure and 0 or #keys do
   if not lines[index] then
     local stored = command('GET', keys[index])
-    if stored and stored.err then
-      unusable[index] = errorLine('-', stored)
-    elseif mayRun and not mayRun('PSETEX', keys[index], '1', '') then
-      unusable[index] = '- NOPERM no permissions to access a key'
+    if mayRun and not mayRun('PSETEX', keys[index], '1', '') then
+      stored = { err = 'NOPERM no permissions to access a key' }
     end
-    lines[index] = not unusable[index] and stored
+    if stored and stored.err then
+      stored, refused[index] = '-', errorLine('-', stored)
+    end
+    lines[index] = stored
   end
 end
 
--- Formatting is dear, and new keys often get the same state, so the last one's text is kept.
-local lastEncode, lastFirst, lastSecond, lastThird, text, life
+-- absentLine is for a key that MGET did not find, and that has not been written.
+local function absentLine(key)
+  local found = command('GET', key)
+  return found and errorLine('-', found) or '0'
+end
+
 -- A full Redis refuses a script's writes only until it has deleted a key. full is
 -- its refusal, which then stands for the other keys too, so that no call is charged in part.
 local full
 
-local function write(index, encode, first, second, third)
-  if second ~= lastSecond or first ~= lastFirst or third ~= lastThird or encode ~= lastEncode then
-    lastEncode, lastFirst, lastSecond, lastThird = encode, first, second, third
-    text, life = encode(first, second, third)
+-- writeKey returns the key's line.
+local function writeKey(key, stored, outcome)
+  local text, life, written = outcome[1], outcome[2], false
+  if not text then
+    text, life = outcome[3](outcome[6], outcome[7], outcome[8])
+    outcome[1], outcome[2] = text, life
   end
-  local key, stored, written = keys[index], lines[index], full
-  if not stored and unsure then
+  if unsure and not stored then
     written = text and command('SET', key, text, 'PX', life, 'NX')
-    if not written or written.err and command('GET', key) then
-      return -- the key may be of another type
+    if written and written.ok then
+      return '0'
     end
-    written = written.err and command('PSETEX', key, life, text) -- SET may be forbidden
-  elseif text then
+    local line = absentLine(key)
+    if line ~= '0' then
+      return line
+    end
+  end
+
+  -- Where SET is forbidden, this serves new keys too.
+  if text then
     written = full or command('PSETEX', key, life, text)
   elseif stored then
     written = full or command('DEL', key)
     written = type(written) == 'table' and written
   end
   if written and written.err then
-    lines[index], full = errorLine(stored or '0', written), layered and string.find(written.err, 'OOM') and written
-  elseif not stored then
-    lines[index] = '0'
+    full = layered and string.find(written.err, 'OOM') and written
+    return errorLine(stored or '0', written)
   end
+  return stored or '0'
 end

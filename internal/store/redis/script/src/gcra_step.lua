@@ -25,7 +25,7 @@ local function encodeDebt(ms, ns)
 end
 
 -- A charge is allowed if the debt plus add is at most the ceiling. A refund's add is negative.
-function gcraStep(_, times, force, strict, _, addMs, addNs, ceilingMs, ceilingNs)
+local function gcraStep(_, times, force, strict, _, addMs, addNs, ceilingMs, ceilingNs)
   local roomMs, roomNs = ceilingMs - addMs, ceilingNs - addNs
 
   local function apply(oldMs, oldNs)

@@ -11,13 +11,13 @@
 local callerTime, addMs, addNs, ceilingMs, ceilingNs = struct.unpack('<ddddd', ARGV[1])
 local command, format, key = redis.pcall, string.format, KEYS[1]
 --#include clock
---#include arrival
 
 local stored, debtMs, debtNs = command('GET', key), 0, 0
 if stored then
   if stored.err then
     return stored
   end
+--#include arrival
   local ms, ns = parseArrival(stored)
   if not ms then
     return '-'
@@ -28,15 +28,16 @@ end
 
 local debt, ms, ns = debtMs * 1e6 + debtNs, debtMs + addMs, debtNs + addNs
 if addMs + addNs ~= 0 and (ms - ceilingMs) * 1e6 + ns <= ceilingNs then
-  local written
+  local written = false
   if ms * 1e6 + ns > 0 then
     local rest = (nowNs + ns) % 1e6
     ms = ms + (nowNs + ns - rest) / 1e6
     written = command('PSETEX', key, format('%d', rest > 0 and ms + 1 or ms), format('%d%06d', nowMs + ms, rest))
   elseif debt > 0 then
     written = command('DEL', key)
+    written = type(written) == 'table' and written
   end
-  if type(written) == 'table' and written.err then
+  if written and written.err then
     return written
   end
 end

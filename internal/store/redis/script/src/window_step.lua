@@ -7,7 +7,7 @@ local maxInteger, match = 2 ^ 53 - 1, string.match
 local lives = {}
 
 -- A refund's cost is negative. The last three numbers are the period, or as for choosePeriod.
-function windowStep(letter, times, force, strict, carry, cost, capacity, period, edge, after)
+local function windowStep(letter, times, force, strict, carry, cost, capacity, period, edge, after)
   local slides, isCalendar = letter == 's', letter == 'c'
   local start, finish
   if isCalendar then
