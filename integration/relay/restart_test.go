@@ -30,6 +30,7 @@ func TestWhileRedisIsAwayNoCommandGetsAFinalError(t *testing.T) {
 		{"HELLO 3", "[server ...]", "[server ...]"},
 		{"CLIENT SETINFO LIB-NAME app", "OK", "OK"},
 		{"MULTI", closes, "OK"},
+		{"UNSUBSCRIBE", closes, loadingReply},
 		{"WATCH k", closes, closes},
 		{"MONITOR", closes, closes},
 		{"SELECT 3", "OK", "OK"},
@@ -134,4 +135,16 @@ func TestAClientThatGoesOnSendingIsCarriedOverARestart(t *testing.T) {
 		harness.Dial(t, server.Addr).Expect("SELECT 2", "OK", "GET n", "100")
 		return true
 	})
+}
+
+func TestASubscriberThatCouldLeaveUnseenIsNotKeptWaiting(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	server.Kill(t)
+	w := harness.Dial(t, harness.StartProxy(t, proxy.Config{Upstream: server.Addr, OnOutage: "allow"}).Address)
+	w.Send("SUBSCRIBE news")
+	_, _ = w.Write([]byte(strings.Repeat("PING\r\n", 50_000))) // it may be closed meanwhile
+	if !w.Closed() {
+		t.Error("it is still connected")
+	}
 }

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"strings"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/door/client"
@@ -43,7 +42,8 @@ func (s *sender) awaitRedis(name string) error {
 	s.door.awaySince.CompareAndSwap(nil, &start)
 	// A subscriber means to wait, and an old node-redis that is closed while it subscribes
 	// again may never come back. But a cluster's client should turn to another node.
-	waitsForGood := strings.HasSuffix(name, "subscribe") && !s.checksInfo && !s.door.Upstream.Clustered()
+	subscribes := name == "subscribe" || name == "psubscribe" || name == "ssubscribe"
+	waitsForGood := subscribes && !s.checksInfo && !s.door.Upstream.Clustered()
 
 	// What comes in the first period may be the rest of one pipeline.
 	time.Sleep(pollPeriod)
@@ -58,7 +58,7 @@ func (s *sender) awaitRedis(name string) error {
 		switch {
 		case waited < closePause, queues && s.door.mayBeRestarting(start):
 			time.Sleep(pollPeriod)
-		case waitsForGood:
+		case waitsForGood && held < maxReadAheadAway: // past that, it could leave unseen
 			time.Sleep(subscriberPollPeriod)
 		default:
 			return errRedisAway
