@@ -46,8 +46,14 @@ func (f foreign) DecideCall(ctx context.Context, c *engine.Call) {
 	req.Extra = max(req.Extra, c.Extra) // a lease asks for more
 	res, err := f.store.Take(ctx, req)
 	if c.Err = err; err != nil {
-		if partial, ok := errors.AsType[*engine.PartialError](err); ok && len(partial.Failed) != len(c.Charges) {
+		switch partial, isPartial := errors.AsType[*engine.PartialError](err); {
+		case !isPartial:
+		case len(partial.Verdicts) != len(c.Charges):
 			c.Err = partial.Err // it is about other buckets, which a wrapper has chosen
+		default:
+			for i, verdict := range partial.Verdicts {
+				c.Charges[i].Verdict = verdict
+			}
 		}
 		return
 	}

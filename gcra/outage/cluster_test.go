@@ -48,6 +48,13 @@ func TestADeadNodeBehindAWrapperWaivesOnlyItsOwnLimits(t *testing.T) {
 					t.Errorf("call %d: %s, want %s", i, got, want)
 				}
 			}
+			roomy := gcra.Bucket{Key: keyOn(1, name), Limit: gcra.Per(5, day)}
+			if got := outcome(gcra.AllowAll(t.Context(), store, 1, dead, roomy, live)); got != "false" {
+				t.Errorf("beside a spent limit: %s", got)
+			}
+			if res, err := gcra.AllowAll(t.Context(), redis, 0, roomy); err != nil || res.Remaining != 5 {
+				t.Errorf("the denied call has charged a limit that had room: %+v, %v", res, err)
+			}
 		})
 	}
 }

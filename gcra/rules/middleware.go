@@ -100,9 +100,10 @@ func (m *middleware) charge(ctx context.Context, r *http.Request, cost int64, c 
 		request.Target = r.URL.RequestURI()
 	}
 	set.ApplyRequest(c, m.domain, &request, cost)
-	if err := m.limiter.decide(ctx, c); m.gate.FailOpen && policy.IsBadKey(err) {
-		// The error would serve the request, so the limits whose keys are good must still apply.
-		noOutagePolicy.Review(&engine.Request{FailsOpen: true}, c, true, func(parts []*engine.Call) {
+	c.FailsOpen = m.gate.FailOpen
+	if err := m.limiter.decide(ctx, c); err != nil && c.FailsOpen {
+		// The store has no outage policy to apply the limits that did not fail, and the error would serve the request.
+		noOutagePolicy.Review(&engine.Request{}, c, true, func(parts []*engine.Call) {
 			for _, part := range parts {
 				m.limiter.store.DecideCall(ctx, part)
 			}

@@ -138,3 +138,24 @@ func TestFailOpenWaivesOnlyTheLimitThatFailed(t *testing.T) {
 	f.get(h, "204 /", "/login", "X-Account", "invented")
 	f.get(h, "429 0/2", "/login", "X-Account", "another")
 }
+
+func TestFailOpenWaivesOnlyTheLimitsOfADeadNode(t *testing.T) {
+	cluster := testredis.StartCluster(t, 3, 0)
+	f := open(t, redisstore.New(cluster.Client(t)), site)
+	h := f.handler(httplimit.Options{FailOpen: true, Timeout: time.Minute})
+	f.get(h, "204 1/2", "/login")
+	live := cluster.Nodes[0]
+	for _, node := range cluster.Nodes {
+		if node.Client(t).DBSize(t.Context()).Val() > 0 {
+			live = node // it has the login limit's key
+		}
+	}
+	account, dead := "", live
+	for dead == live {
+		account += "a"
+		dead = cluster.Owner(t, cluster.Slot(t, "cl:gcra:d:account="+account))
+	}
+	dead.Kill(t)
+	f.get(h, "204 /", "/login", "X-Account", account)
+	f.get(h, "429 0/2", "/login", "X-Account", account)
+}

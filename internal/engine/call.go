@@ -27,6 +27,9 @@ type Call struct {
 	Unmatched string
 	// Separable says that no charge depends on another, and they need not be atomic.
 	Separable bool
+	// FailsOpen says that the caller may take an error for permission, as most gateways do. If some
+	// of the limits fail, the others are still charged, and can deny. The policy that sees to that clears it.
+	FailsOpen bool
 	// RetriesSoon caps the wait of a denial by the policy Deny at a second. The wait of a
 	// limit that is used up could keep a caller away for a month after a brief outage.
 	RetriesSoon bool

@@ -32,9 +32,6 @@ type Request struct {
 	// Exact rules out the outage policy: the caller has not proved who it is, or
 	// is in a transaction.
 	Exact bool
-	// FailsOpen says that the caller may take an error for permission, as most gateways do.
-	// If some of a call's limits fail, the others are still charged, and can deny it.
-	FailsOpen bool
 }
 
 // Fail gives every call the same error.

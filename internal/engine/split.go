@@ -3,17 +3,20 @@ package engine
 import (
 	"errors"
 	"slices"
+
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 )
 
 // ErrIndivisible is for a call that is only right if it is atomic.
 var ErrIndivisible = errors.New("the call's keys are in different slots, and it cannot be split: give them one hash tag")
 
-// A PartialError is for a call that was decided limit by limit, where not all limits
-// failed. The others have their verdicts, which no outage policy may overrule.
+// A PartialError is for a call that was decided limit by limit, where not all limits failed
+// alike. Those that did not fail have their verdicts, which no outage policy may overrule.
 type PartialError struct {
 	Err error
-	// Failed says, for each charge, that it has no verdict.
-	Failed []bool
+	// Errs has each charge's own error, or else Verdicts has its verdict.
+	Errs     []error
+	Verdicts []algorithm.Verdict
 	// Peeked says that the others have only been looked at. Commit charges them.
 	Peeked bool
 }
@@ -43,13 +46,13 @@ func Split(whole *Call, decide func(parts []*Call)) {
 }
 
 // Commit charges the limits of a call that has its verdicts from a look at each key,
-// as far as those verdicts allow. It leaves out the charges that skip marks, if any.
-func Commit(whole *Call, skip []bool, decide func(parts []*Call)) {
+// as far as those verdicts allow. It leaves out the charges that have an error in failed, if any.
+func Commit(whole *Call, failed []error, decide func(parts []*Call)) {
 	parts := partsOf(whole)
 	var charged []*Call
 	for i, part := range parts {
 		changes := whole.Charges[i].SignedCost() != 0 || whole.Charges[i].Verdict.Moves
-		if changes && whole.Records(i) && (skip == nil || !skip[i]) {
+		if changes && whole.Records(i) && (failed == nil || failed[i] == nil) {
 			charged = append(charged, part)
 		}
 	}
@@ -60,7 +63,7 @@ func Commit(whole *Call, skip []bool, decide func(parts []*Call)) {
 		gather(whole, parts, false)
 	} else if whole.Err = worstError(parts); whole.Err != nil {
 		// A denial stands even if its limits have room by now, since the others were not charged.
-		whole.Err = &PartialError{Err: whole.Err, Failed: make([]bool, len(parts))}
+		whole.Err = partialError(whole, make([]error, len(parts)), false)
 	}
 }
 
@@ -116,13 +119,22 @@ func gather(whole *Call, parts []*Call, peeked bool) {
 	if whole.Err = worstError(parts); whole.Err == nil {
 		return
 	}
-	failed := make([]bool, len(parts))
+	errs, alike := make([]error, len(parts)), true
 	for i, part := range parts {
-		failed[i] = part.Err != nil
+		errs[i] = part.Err
+		alike = alike && part.Err != nil && errors.Is(part.Err, ErrOutage) == errors.Is(whole.Err, ErrOutage)
 	}
-	if slices.Contains(failed, false) {
-		whole.Err = &PartialError{Err: whole.Err, Failed: failed, Peeked: peeked}
+	if !alike {
+		whole.Err = partialError(whole, errs, peeked)
 	}
+}
+
+func partialError(whole *Call, errs []error, peeked bool) *PartialError {
+	e := &PartialError{Err: whole.Err, Errs: errs, Peeked: peeked}
+	for i := range whole.Charges {
+		e.Verdicts = append(e.Verdicts, whole.Charges[i].Verdict)
+	}
+	return e
 }
 
 // worstError is an outage only if every error is one, since no policy may answer for the others.

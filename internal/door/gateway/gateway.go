@@ -147,8 +147,9 @@ func (s *Server) Shutdown(ctx context.Context, cutOff func()) error {
 
 // decide takes a call through the engine, which counts it even if it has been refused.
 func (s *Server) decide(d door, c *engine.Call, since time.Time) {
-	c.Label, c.Separable, c.RetriesSoon = string(d), isSeparable(c), true
-	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since, FailsOpen: true})
+	c.Label, c.Separable = string(d), isSeparable(c)
+	c.RetriesSoon, c.FailsOpen = true, true
+	s.Engine.Decide(&engine.Request{Identity: s.Identity(), Calls: []*engine.Call{c}, Since: since})
 	switch {
 	case c.Err == nil:
 	case len(c.Charges) > 0:

@@ -14,11 +14,8 @@ type Rule interface {
 	OutageMode() (mode Mode, set bool)
 }
 
-// modeOf returns what the charge gets if the store has failed it with err.
-func (p *Policy) modeOf(charge *engine.Charge, err error) Mode {
-	if !errors.Is(err, engine.ErrOutage) {
-		return Error
-	}
+// modeOf returns what the charge gets in an outage.
+func (p *Policy) modeOf(charge *engine.Charge) Mode {
 	if rule, ok := charge.Origin.Rule.(Rule); ok {
 		if mode, set := rule.OutageMode(); set {
 			return mode
@@ -33,7 +30,8 @@ var soon = algorithm.Millis(1000)
 // follows its own mode. A denial outranks an error, which outranks an allowance.
 func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
 	partial, isPartial := errors.AsType[*engine.PartialError](c.Err)
-	if !errors.Is(c.Err, engine.ErrOutage) && (!isPartial || !r.FailsOpen) {
+	isOutage := errors.Is(c.Err, engine.ErrOutage)
+	if !isOutage && (!isPartial || !c.FailsOpen) {
 		return
 	}
 	// A shadow limit can fail the call only where none is enforced, so that trying one out changes no answer.
@@ -41,11 +39,13 @@ func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
 	fails := false
 	var local []int
 	for i := range c.Charges {
-		if isPartial && !partial.Failed[i] {
+		if isPartial && partial.Errs[i] == nil {
 			continue
 		}
-		charge := &c.Charges[i]
-		mode := p.modeOf(charge, c.Err)
+		charge, mode := &c.Charges[i], Error
+		if isOutage || errors.Is(partial.Errs[i], engine.ErrOutage) {
+			mode = p.modeOf(charge)
+		}
 		fails = fails || mode == Error && (onlyShadows || !charge.Shadow)
 		if mode == Local {
 			local, charge.Verdict = append(local, i), algorithm.Verdict{}
@@ -55,7 +55,7 @@ func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
 	}
 	var localErr error
 	if len(local) > 0 {
-		localErr = p.decideLocally(r.Identity, c, local, !c.Allowed() || fails && !r.FailsOpen)
+		localErr = p.decideLocally(r.Identity, c, local, !c.Allowed() || fails && !c.FailsOpen)
 	}
 	switch {
 	case !c.Allowed():

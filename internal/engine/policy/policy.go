@@ -75,6 +75,7 @@ func (p *Policy) Review(r *engine.Request, c *engine.Call, mayAnswer bool, decid
 		p.giveBack(r.Identity, c)
 	case mayAnswer:
 		p.rescue(r, c, decide)
+		c.FailsOpen = false // or a policy around this one would charge the same limits again
 	}
 	if partial, ok := c.Err.(*engine.PartialError); ok { //nolint:errorlint // doors know an error by its type
 		c.Err = partial.Err
@@ -85,16 +86,16 @@ func (p *Policy) Review(r *engine.Request, c *engine.Call, mayAnswer bool, decid
 // not fail keep their own verdicts, and are charged if the call may go ahead.
 func (p *Policy) rescue(r *engine.Request, c *engine.Call, decide func(parts []*engine.Call)) {
 	_, isPartial := errors.AsType[*engine.PartialError](c.Err)
-	if !isPartial && r.FailsOpen && len(c.Charges) > 1 && IsBadKey(c.Err) {
+	if !isPartial && c.FailsOpen && len(c.Charges) > 1 && IsBadKey(c.Err) {
 		engine.Split(c, decide) // to find out which key it is
 	}
 	partial, _ := errors.AsType[*engine.PartialError](c.Err)
 	p.Answer(r, c)
-	if partial == nil || !partial.Peeked || c.Err != nil && !r.FailsOpen {
+	if partial == nil || !partial.Peeked || c.Err != nil && !c.FailsOpen {
 		return
 	}
 	unanswered := c.Err
-	engine.Commit(c, partial.Failed, decide)
+	engine.Commit(c, partial.Errs, decide)
 	p.Answer(r, c)
 	if c.Err == nil && c.Allowed() {
 		c.Err = unanswered

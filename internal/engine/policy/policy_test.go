@@ -33,6 +33,9 @@ func TestOnlyTheLimitsThatFailedAreWaived(t *testing.T) {
 		{policy.Error, true, "live down", "error live"},
 		{policy.Allow, true, "live bad", "error live"},
 		{policy.Allow, true, "busy spent", "denied"},
+		{policy.Deny, true, "bad down", "denied"},
+		{policy.Deny, true, "live bad down", "denied"},
+		{policy.Allow, true, "bad down", "error"},
 	} {
 		var charged []string
 		decide := func(parts []*engine.Call) {
@@ -54,11 +57,11 @@ func TestOnlyTheLimitsThatFailedAreWaived(t *testing.T) {
 				decide(r.Calls)
 			}
 		})
-		c := new(engine.Call)
+		c := &engine.Call{FailsOpen: tt.failsOpen}
 		for key := range strings.FieldsSeq(tt.keys) {
 			c.Add(key, cell.Limit{Interval: int64(time.Hour), Burst: 10}.General(), 1)
 		}
-		r := &engine.Request{Calls: []*engine.Call{c}, FailsOpen: tt.failsOpen}
+		r := &engine.Request{Calls: []*engine.Call{c}}
 		cluster.Decide(r)
 		policy.New(tt.mode, 10).Apply(cluster, r, func(engine.Credentials) bool { return true })
 		outcome := map[bool]string{true: "allowed", false: "denied"}[c.Allowed()]
