@@ -1,31 +1,11 @@
 package proxy
 
 import (
-	"cmp"
-	"fmt"
 	"net"
-	"net/netip"
-	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/door/gateway"
 	"github.com/cellproxy/cellproxy/internal/engine"
 )
-
-// parseTrustedProxies takes networks and single addresses, with commas or spaces between.
-func parseTrustedProxies(list string) (networks []netip.Prefix, err error) {
-	list = cmp.Or(list, "127.0.0.0/8, ::1")
-	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
-		network, err := netip.ParsePrefix(text)
-		if address, addressErr := netip.ParseAddr(text); addressErr == nil {
-			network, err = address.Prefix(address.BitLen())
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--trusted-proxies has %q: write networks or addresses, such as 10.0.0.0/8,192.0.2.7", text)
-		}
-		networks = append(networks, network)
-	}
-	return networks, nil
-}
 
 func (s *Server) startGateways(maxClients int) {
 	c := &s.config

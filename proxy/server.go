@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cellproxy/cellproxy/internal/clientip"
 	"github.com/cellproxy/cellproxy/internal/command"
 	"github.com/cellproxy/cellproxy/internal/door/appscript"
 	"github.com/cellproxy/cellproxy/internal/door/client"
@@ -103,7 +104,7 @@ func (s *Server) prepare(files shares) (err error) {
 	if s.policy, err = c.complete(); err != nil {
 		return err
 	}
-	if s.trustedProxies, err = parseTrustedProxies(c.TrustedProxies); err != nil {
+	if s.trustedProxies, err = clientip.ParseTrusted(cmp.Or(c.TrustedProxies, "127.0.0.0/8, ::1")); err != nil {
 		return err
 	}
 	budget := &outbox.Budget{Each: maxBufferedEach, All: c.MaxBuffered}
