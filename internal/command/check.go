@@ -1,6 +1,7 @@
 package command
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -11,7 +12,7 @@ import (
 
 const (
 	errCheckUsage argumentError = "ERR each descriptor needs a name=value entry: " +
-		"CL.CHECK domain name=value... [TAKE n] [AND name=value...] [COST n] [FORCE] [PEEK] [AT unix-ms]"
+		"CL.CHECK domain name=value... [TAKE n] [AND name=value...] [COST n] [SPEND cost n]... [FORCE] [PEEK] [AT unix-ms]"
 	errDescriptors argumentError = "ERR AND joins at most 16 descriptors: make several calls"
 	// Allowing everything would hide a forgotten flag.
 	errNoRules argumentError = "ERR CL.CHECK needs rules: start cellproxy with --rules"
@@ -36,8 +37,8 @@ func parseCheck(args []string, set *rules.Set, c *engine.Call) error {
 			descriptor = append(descriptor, rules.Entry{Name: name, Value: value})
 		}
 		switch {
-		case len(rest) > 0 && keywordOf(rest[0]) == noKeyword:
-			return unknown("argument", rest[0], "name=value, TAKE, AND, COST, FORCE, PEEK or AT")
+		case len(rest) > 0 && keywordOf(rest[0]) == noKeyword && !isSpend(rest[0]):
+			return unknown("argument", rest[0], "name=value, TAKE, AND, COST, SPEND, FORCE, PEEK or AT")
 		case len(descriptor) == 0:
 			return errCheckUsage
 		case count == maxLimits:
@@ -53,11 +54,15 @@ func parseCheck(args []string, set *rules.Set, c *engine.Call) error {
 			rest = rest[1:]
 		}
 	}
-	if err := o.readCheckOptions(rest); err != nil {
+	spendings, err := o.readCheckOptions(rest, set, args[0])
+	if err != nil {
 		return err
 	}
 	c.Options = o.Options
 	set.Apply(c, args[0], descriptors[:count], o.costs.first(count, o.cost))
+	for _, s := range spendings {
+		s.cost.Spend(c, s.amount)
+	}
 	if o.given[force] {
 		for i := range c.Charges {
 			c.Charges[i].Force = true
@@ -78,16 +83,25 @@ func (o *options) readDescriptorTake(position int, args []string) (rest []string
 	return args, err
 }
 
-func (o *options) readCheckOptions(args []string) (err error) {
+func (o *options) readCheckOptions(args []string, set *rules.Set, domain string) (spendings []spending, err error) {
 	for err == nil && len(args) > 0 {
 		k := keywordOf(args[0])
+		if isSpend(args[0]) {
+			var s spending
+			s, args, err = readSpend(args, set, domain, 0)
+			if slices.ContainsFunc(spendings, func(earlier spending) bool { return earlier.cost == s.cost }) {
+				err = argumentError("ERR SPEND is given twice for " + quote(s.cost.Name) + ": remove one")
+			}
+			spendings = append(spendings, s)
+			continue
+		}
 		if k != cost && k != force && k != peek && k != at {
-			return unknown("option", args[0], "TAKE straight after a descriptor, and COST, FORCE, PEEK or AT after all of them")
+			return nil, unknown("option", args[0], "TAKE straight after a descriptor, and COST, SPEND, FORCE, PEEK or AT after all of them")
 		}
 		var value string
 		if value, args, err = o.read(k, args); err == nil {
 			err = o.set(k, value)
 		}
 	}
-	return err
+	return spendings, err
 }

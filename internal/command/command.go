@@ -38,6 +38,7 @@ var table = []*Command{
 	{Command: module.Command{Name: "cl.throttle", Keyed: true}, parse: parseThrottle, reply: replyThrottle, errorPrefix: ThrottleErrorPrefix, leased: true},
 	{Command: module.Command{Name: "cl.limit", Keyed: true, Keys: limitKeys}, parse: parseLimit, reply: replyLimit, errorPrefix: "ERR "},
 	{Command: module.Command{Name: "cl.check"}, parse: parseCheck, reply: replyLimit, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.settle"}, parse: parseSettle, reply: replyLimit, errorPrefix: "ERR "},
 	smyteCommand{unit: 1000, takes: true}.named("rl.reduce"),
 	smyteCommand{unit: 1000}.named("rl.get"),
 	smyteCommand{unit: 1000, takes: true, session: true}.named("rl.sessionize"),

@@ -58,6 +58,9 @@ func reportExplain(c *engine.Call) resp.Value {
 }
 
 func describeStanding(s *rules.Standing) resp.Value {
+	if s.Skipped != nil {
+		return resp.Map(resp.Bulk("index"), resp.Int(s.Position), resp.Bulk("rule"), resp.Bulk(s.Skipped.Label), resp.Bulk("reason"), resp.Bulk(s.Reason))
+	}
 	if s.Rule == nil {
 		return resp.Map(resp.Bulk("index"), resp.Int(s.Position), resp.Bulk("reason"), resp.Bulk(s.Reason))
 	}
@@ -66,7 +69,7 @@ func describeStanding(s *rules.Standing) resp.Value {
 	if s.Rule.Shadow {
 		shadow = 1
 	}
-	return resp.Map(
+	fields := []resp.Value{
 		resp.Bulk("index"), resp.Int(s.Position),
 		resp.Bulk("rule"), resp.Bulk(s.Rule.Label),
 		resp.Bulk("source"), resp.Bulk(s.Rule.Place()),
@@ -77,7 +80,11 @@ func describeStanding(s *rules.Standing) resp.Value {
 		resp.Bulk("wait_ms"), number(wait),
 		resp.Bulk("reset_ms"), number(s.Reset.RoundUp()),
 		resp.Bulk("shadow"), resp.Int(shadow),
-	)
+	}
+	if cost := s.Rule.Cost; cost != nil {
+		fields = append(fields, resp.Bulk("cost"), resp.Bulk(cost.Name), resp.Bulk("before"), number(cost.Before))
+	}
+	return resp.Map(fields...)
 }
 
 func number(n int64) resp.Value { return resp.Value{Type: ':', Text: strconv.FormatInt(n, 10)} }

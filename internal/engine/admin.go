@@ -13,4 +13,6 @@ type Admin struct {
 type Unlimited struct {
 	Position int
 	Reason   string
+	// Skipped is set if the Reason is about one rule, and others may apply.
+	Skipped Rule
 }

@@ -33,6 +33,9 @@ type Call struct {
 	// RetriesSoon caps the wait of a denial by the policy Deny at a second. The wait of a
 	// limit that is used up could keep a caller away for a month after a brief outage.
 	RetriesSoon bool
+	// FollowsUp says that the call settles an earlier decision, or keeps or frees its permit.
+	// It is no request, so nothing counts it or refuses it as one.
+	FollowsUp bool
 	// Admin is set if the call inspects or resets limits. Clones share it.
 	Admin *Admin
 

@@ -26,11 +26,19 @@ func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
 		if index < 0 || index >= int64(len(descriptors)) {
 			return "", p.errMalformed("CL.EXPLAIN")
 		}
+		rule, wait := printable(f["rule"].text()), f["wait_ms"].number()
 		if reason, unlimited := f["reason"]; unlimited {
-			reasons += fmt.Sprintf("No limit applies to %s:\n  %s\n", descriptors[index], terminal.Safe(reason.text()))
+			heading := "No limit applies to"
+			if _, aboutOneRule := f["rule"]; aboutOneRule {
+				heading = "A concurrent limit applies to"
+			}
+			reasons += fmt.Sprintf("%s %s:\n  %s\n", heading, descriptors[index], terminal.Safe(reason.text()))
 			continue
 		}
-		rule, wait := printable(f["rule"].text()), f["wait_ms"].number()
+		if cost, hasCost := f["cost"]; hasCost {
+			reasons += fmt.Sprintf("%s has the cost %s:\n  --http-proxy and Go's middleware settle it, and other doors charge only its before, %s\n",
+				rule, printable(cost.text()), count(f["before"].number()))
+		}
 		states = append(states, []string{
 			descriptors[index], rule, state(wait, f["shadow"].number() == 1),
 			count(f["remaining"].number()) + " of " + count(f["limit"].number()), span(wait), span(f["reset_ms"].number()),

@@ -23,14 +23,14 @@ type section struct {
 }
 
 var (
-	topSection        = section{"a rule file", "at the top of the file", []string{"domain", "descriptors", "sources", "name"}}
+	topSection        = section{"a rule file", "at the top of the file", []string{"domain", "descriptors", "sources", "costs", "name"}}
 	descriptorSection = section{"a descriptor", "in a descriptor, level with its key", []string{
 		"key", "value", "cidr", "rate_limit", "rate_limits", "descriptors", "shadow_mode", "share_threshold",
 		"detailed_metric", "value_to_metric", "quota_mode", "metadata",
 	}}
 	limitSection = section{"rate_limit", "under rate_limit", []string{
 		"unit", "requests_per_unit", "period", "algorithm", "burst", "unlimited", "name", "replaces",
-		"zone", "since", "charge", "on_outage",
+		"zone", "since", "charge", "on_outage", "cost", "concurrent",
 	}}
 	listedLimitSection = section{"an entry of rate_limits", "in an entry of rate_limits", append(slices.Clip(limitSection.fields), "shadow_mode")}
 	replacesSection    = section{"an entry of replaces", "in an entry of replaces", []string{"name"}}
@@ -149,7 +149,7 @@ func (l *loader) unknownField(line int, written string, s section) {
 		l.fail(line, "unknown field "+quote(written), "write "+s.fields[i])
 		return
 	}
-	for _, home := range []section{descriptorSection, limitSection, topSection} {
+	for _, home := range []section{descriptorSection, limitSection, topSection, costSection} {
 		if slices.ContainsFunc(home.fields, resembles) {
 			l.fail(line, "misplaced field "+quote(written), "it belongs "+home.where)
 			return

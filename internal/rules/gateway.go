@@ -50,12 +50,12 @@ func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor)
 	c.Unmatched = root.walk(entries, overrides, func(h hit) {
 		match, cost := &matches[h.position], descriptors[h.position].Cost
 		match.Unlimited = match.Unlimited || h.rule.Unlimited
-		if h.key == "" {
+		if !h.counts() {
 			return
 		}
 		at, taken := positions[h.key]
 		if taken {
-			sum := c.Charges[at].SignedCost() + cost
+			sum := c.Charges[at].SignedCost() + h.rule.costFor(cost)
 			c.Charges[at].SetSignedCost(min(max(sum, -algorithm.MaxInteger), algorithm.MaxInteger))
 		} else {
 			at, positions[h.key] = len(c.Charges), len(c.Charges)

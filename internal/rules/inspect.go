@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
@@ -20,14 +21,18 @@ func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
 	root.walk(walked, nil, func(h hit) { hits[h.position] = append(hits[h.position], h) })
 	c.Peek = true
 	for position := range descriptors {
-		before := len(c.Charges)
+		limited := false
 		for _, h := range hits[position] {
-			if h.key != "" {
+			limited = limited || h.key != ""
+			if h.key != "" && h.rule.Concurrent {
+				reason := fmt.Sprintf("%s allows %d at once at --http-proxy and in Go's middleware, and other doors skip it", h.rule.cited(), h.rule.Count)
+				c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: position, Reason: reason, Skipped: h.rule})
+			} else if h.key != "" {
 				h.addTo(c, walked, 0).Force = false
 				h.addTo(c, walked, 1).Force = false
 			}
 		}
-		if len(c.Charges) == before {
+		if !limited {
 			reason := s.whyUnlimited(domain, descriptors[position], walked[position], hits[position])
 			c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: position, Reason: reason})
 		}
@@ -39,11 +44,13 @@ func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
 type Standing struct {
 	Position int
 	Reason   string
+	// Skipped is set if the Reason is about a concurrent limit, whose permits cannot be looked at.
+	Skipped *Rule
 
 	Rule             *Rule
 	Key              string
 	Limit, Remaining int64
-	// Wait is for a cost of 1.
+	// Wait is for a cost of 1, or for the before of the rule's cost.
 	Wait, Reset algorithm.Span
 }
 
@@ -57,7 +64,8 @@ func Standings(c *engine.Call) (all []Standing) {
 		})
 	}
 	for _, u := range c.Admin.Unlimited {
-		all = append(all, Standing{Position: u.Position, Reason: u.Reason})
+		skipped, _ := u.Skipped.(*Rule)
+		all = append(all, Standing{Position: u.Position, Reason: u.Reason, Skipped: skipped})
 	}
 	slices.SortStableFunc(all, func(a, b Standing) int { return cmp.Compare(a.Position, b.Position) })
 	return all

@@ -56,8 +56,13 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 		l.checkUnlimited(fields)
 		return
 	}
+	if fields["concurrent"].present() {
+		l.concurrent(r, fields)
+		return
+	}
 
 	before := l.failures
+	r.Cost = l.costOf(fields["cost"])
 	if count := fields["requests_per_unit"]; count.present() {
 		r.Count, _ = l.integer(count, 0)
 	} else {
@@ -121,7 +126,7 @@ func (l *loader) outageMode(f field) *policy.Mode {
 }
 
 func (l *loader) checkUnlimited(fields map[string]field) {
-	for _, name := range []string{"unit", "period", "algorithm", "burst", "zone", "since", "charge", "on_outage"} {
+	for _, name := range []string{"unit", "period", "algorithm", "burst", "zone", "since", "charge", "on_outage", "cost", "concurrent"} {
 		if f := fields[name]; f.present() && (f.value.Value != "" || len(f.value.Content) > 0) {
 			l.fail(f.line, "an unlimited rule takes no "+name, "remove "+name+" or unlimited")
 		}

@@ -82,7 +82,7 @@ type mention struct {
 
 func (s Input) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	l := loader{
-		set:      &Set{domains: map[string]*domainRoot{}, labels: labels},
+		set:      &Set{domains: map[string]*domainRoot{}, costs: map[ruleName]*Cost{}, labels: labels},
 		errors:   problemList{slices.Clone(s.errors.found), s.errors.overflow},
 		defined:  map[string]origin{},
 		replaced: map[mention]bool{},
@@ -97,6 +97,7 @@ func (s Input) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	// After a failure, this would mistake rules that failed for rules that are absent.
 	if l.failures == 0 {
 		l.checkReplaced()
+		l.checkCosts()
 		l.bindSources()
 	}
 	warnings := slices.Concat(s.skipped.sorted(), l.warnings.sorted())
@@ -161,14 +162,15 @@ func (l *loader) document(n *yaml.Node) {
 	if l.domain, ok = l.required(fields, "domain", n.Line); ok {
 		root = l.define(root, fields["domain"].line)
 	}
-	l.keyPrefixes = map[string]string{}
+	l.keyPrefixes = map[string]string{concurrentAlgorithm: l.KeyPrefix + keyPrefix(concurrentAlgorithm, l.domain)}
 	for _, a := range catalog.All {
 		l.keyPrefixes[a.Name] = l.KeyPrefix + keyPrefix(a.Name, l.domain)
 	}
 	l.sources(root, fields["sources"])
+	l.costs(fields["costs"])
 	l.children(&root.node, fields["descriptors"], "")
-	onlySources := l.MergeDomains && fields["sources"].present()
-	if l.failures == 0 && len(root.children) == 0 && !onlySources {
+	servesOtherFiles := l.MergeDomains && (fields["sources"].present() || fields["costs"].present())
+	if l.failures == 0 && len(root.children) == 0 && !servesOtherFiles {
 		l.warn(n.Line, "domain "+quote(l.domain)+" has no descriptors, so it allows everything", "add some, or remove the domain")
 	}
 }

@@ -60,9 +60,12 @@ func (r *requestReader) nextReading() bool {
 	return false
 }
 
-func (r *requestReader) value(c *choice) string {
+func (r *requestReader) value(c *choice) string { return r.find(c.part, c.key) }
+
+// find returns the request's value in a part, which is the source of the named key or cost.
+func (r *requestReader) find(part Part, name string) string {
 	request := r.request
-	switch c.part.Kind {
+	switch part.Kind {
 	case Client:
 		return request.Client
 	case Method:
@@ -72,16 +75,24 @@ func (r *requestReader) value(c *choice) string {
 	case Path:
 		return request.Target
 	case Header:
-		return r.either(headerValues(request.Header, c.part.Name))
+		return r.either(headerValues(request.Header, part.Name))
 	case Query:
-		return r.either(queryValues(withoutFragment(request.Target, r.reading), c.part.Name))
+		return r.either(queryValues(withoutFragment(request.Target, r.reading), part.Name))
 	case Cookie:
-		return r.either(cookieValues(request.Header, c.part.Name))
+		return r.either(cookieValues(request.Header, part.Name))
+	case Bearer:
+		firstHeader, lastHeader := headerValues(request.Header, "Authorization")
+		first, _ := tokensIn(firstHeader)
+		_, last := tokensIn(lastHeader)
+		// Even what looks like a hash is hashed, or whoever had seen one could spend its limit.
+		return tokenHash(r.either(first, last))
+	case Constant:
+		return part.Name
 	}
 	if request.Other == nil {
 		return ""
 	}
-	return request.Other(c.key)
+	return request.Other(name)
 }
 
 // either chooses between the first and the last value of one name.

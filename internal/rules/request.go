@@ -17,8 +17,11 @@ type Request struct {
 	// Target is as the client wrote it, with its query.
 	Target string
 	Header http.Header
-	// Other, if set, gives the value of a key that has no source.
+	// Other, if set, gives the value of a key that has no source, and of a key or a cost whose source is context.
 	Other func(key string) string
+	// HoldsPermits says that the caller takes and frees the permits of concurrent limits, which are otherwise
+	// skipped. No store can decide their charges in one call with others.
+	HoldsPermits bool
 }
 
 // ApplyRequest adds a charge to the call for each limit that an HTTP request meets,
@@ -35,8 +38,17 @@ func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64
 	for more := true; more; more = reader.nextReading() {
 		descriptors := root.describe(reader.value, reader.reading, nil, nil)
 		unmatched := root.walk(descriptors, nil, func(h hit) {
-			if h.key != "" && c.Find(h.key) == nil {
-				h.addTo(c, descriptors, cost).Quota = h.rule.Quota
+			if h.key == "" || h.rule.Concurrent && !r.HoldsPermits {
+				return
+			}
+			charge := c.Find(h.key)
+			if charge == nil {
+				charge = h.addTo(c, descriptors, cost)
+				charge.Quota = h.rule.Quota
+			}
+			if named := h.rule.Cost; named != nil && named.Source.Kind != "" && cost > 0 {
+				amount, _ := ParseAmount(reader.find(named.Source, named.Name))
+				charge.Cost = max(charge.Cost, amount)
 			}
 		})
 		if unmatched == "" {
@@ -72,6 +84,10 @@ func (c *choice) read(text string, how requestReading) (value string, picked *no
 		}
 	case Method:
 		value = strings.ToUpper(text)
+	case Bearer:
+		value = bearerValue(text)
+	case Constant:
+		value = c.part.Name
 	case Host:
 		value = cleanHost(text)
 	case Path:

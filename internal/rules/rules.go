@@ -23,13 +23,16 @@ type Rule struct {
 	keySuffix string
 	limit     algorithm.Limit
 	replaces  []string
+	Cost      *Cost // nil if the rule is charged the request's own
 	next      *Rule // in the descriptor's rate_limits
 	listed    bool  // it is an entry of rate_limits
 	forced    bool  // charge: always
 	Unlimited bool
-	rewrites  bool // some descriptor on the path has share_threshold or cidr, so the key has other values than the request
-	valued    bool // some value of the request goes in the label
-	detailed  bool // every value does
+	// Concurrent says that Count is of the requests being served at once, each of which holds a permit.
+	Concurrent bool
+	rewrites   bool // some descriptor on the path has share_threshold or cidr, so the key has other values than the request
+	valued     bool // some value of the request goes in the label
+	detailed   bool // every value does
 
 	Shadow    bool // count and report, but allow
 	Quota     bool // quota_mode
@@ -65,6 +68,7 @@ func (r *Rule) OutageMode() (mode policy.Mode, set bool) {
 type Set struct {
 	domains map[string]*domainRoot
 	rules   []*Rule
+	costs   map[ruleName]*Cost
 	labels  *labelBook
 
 	answersInOutage bool

@@ -17,7 +17,7 @@ import (
 // A Part is a part of an HTTP request. The zero value is none.
 type Part struct {
 	Kind PartKind
-	Name string // of a header, a query parameter or a cookie
+	Name string // of a header, a query parameter or a cookie, or a constant's text
 }
 
 // A PartKind is the first word of a source.
@@ -25,16 +25,20 @@ type PartKind string
 
 // The kinds.
 const (
-	Client PartKind = "client"
-	Method PartKind = "method"
-	Host   PartKind = "host"
-	Path   PartKind = "path"
-	Header PartKind = "header"
-	Query  PartKind = "query"
-	Cookie PartKind = "cookie"
+	Client   PartKind = "client"
+	Method   PartKind = "method"
+	Host     PartKind = "host"
+	Path     PartKind = "path"
+	Header   PartKind = "header"
+	Query    PartKind = "query"
+	Cookie   PartKind = "cookie"
+	Bearer   PartKind = "bearer"
+	Constant PartKind = "constant"
+	// Context is a value that a Go program has put in the request's context.
+	Context PartKind = "context"
 )
 
-const partChoices = "use client, method, host, path, header NAME, query NAME or cookie NAME"
+const partChoices = "use client, method, host, path, header NAME, query NAME, cookie NAME, bearer, constant TEXT or context"
 
 // A source is a key's part, and where that was written.
 type source struct {
@@ -102,8 +106,10 @@ func (l *loader) part(f field) (part Part, ok bool) {
 		part.Kind = PartKind(strings.ToLower(words[0]))
 	}
 	switch {
-	case len(words) == 1 && slices.Contains([]PartKind{Client, Method, Host, Path}, part.Kind):
+	case len(words) == 1 && slices.Contains([]PartKind{Client, Method, Host, Path, Bearer, Context}, part.Kind):
 		return part, true
+	case len(words) > 1 && part.Kind == Constant:
+		return Part{Constant, strings.Join(words[1:], " ")}, true
 	case len(words) != 2 || !slices.Contains([]PartKind{Header, Query, Cookie}, part.Kind):
 		l.fail(f.line, "unknown source "+quote(text), partChoices)
 		return part, false
@@ -170,6 +176,9 @@ func (l *loader) checkValue(n *node, part Part) {
 	}
 	switch {
 	case n.value == "":
+	case part.Kind == Bearer && !tokenHashForm.MatchString(n.value) && !isWildcard(n.value):
+		// The value is a secret, so the warning leaves it out.
+		l.warnings.add(Problem{n.mentioned.path, n.mentioned.line, "this value matches no request, as bearer gives a token's hash", "write " + quote(tokenHash(n.value))})
 	case part.Kind == Method && n.value != strings.ToUpper(n.value):
 		warn("methods are read in upper case", "write "+quote(strings.ToUpper(n.value)))
 	case part.Kind == Host && n.value != cleanHost(n.value):

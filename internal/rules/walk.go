@@ -94,10 +94,24 @@ func (c *choice) pick(value string) *node {
 	return c.bare
 }
 
+// counts reports whether the hit is a limit that is charged, and needs no permit.
+func (h hit) counts() bool { return h.key != "" && !h.rule.Concurrent }
+
+// costFor is what the rule is charged by a request that has a cost of its own.
+func (r *Rule) costFor(own int64) int64 {
+	switch {
+	case r.Cost == nil:
+		return own
+	case own <= 0: // a look, or a refund in other units
+		return 0
+	}
+	return r.Cost.Before
+}
+
 // addTo adds the hit's charge to a call. descriptors are those that were walked.
 func (h hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Charge {
 	charge := c.Add(h.key, h.rule.limit, 0)
-	charge.SetSignedCost(cost)
+	charge.SetSignedCost(h.rule.costFor(cost))
 	charge.Limit.Carry = true // another proxy may have another version of the rule
 	charge.Shadow, charge.Force = h.rule.Shadow, h.rule.forced
 	charge.Origin = engine.Origin{Rule: h.rule, Detail: h.rule.detail(descriptors[h.position]), Position: h.position}
@@ -105,18 +119,18 @@ func (h hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Ch
 }
 
 // Apply adds a charge to the call for each limit that applies to a request, in the
-// order of its descriptors. It leaves out descriptors that are unmatched, unlimited
-// or replaced. costs has each descriptor's, negative for a refund. Descriptors that come
+// order of its descriptors. It leaves out descriptors that are unmatched, unlimited,
+// concurrent or replaced. costs has each descriptor's, negative for a refund. Descriptors that come
 // to one key are charged once, at the highest of their costs. It keeps none of its arguments.
 func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs []int64) {
 	root := s.root(domain)
 	descriptors = root.respell(descriptors)
 	c.Unmatched = root.walk(descriptors, nil, func(h hit) {
-		if h.key == "" {
+		if !h.counts() {
 			return
 		}
 		if earlier := c.Find(h.key); earlier != nil {
-			earlier.SetSignedCost(max(earlier.SignedCost(), costs[h.position]))
+			earlier.SetSignedCost(max(earlier.SignedCost(), h.rule.costFor(costs[h.position])))
 		} else {
 			h.addTo(c, descriptors, costs[h.position])
 		}

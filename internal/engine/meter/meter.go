@@ -91,7 +91,7 @@ func (m *Meter) count(c *engine.Call, counters *[len(outcomes)]prometheus.Counte
 	case c.Err != nil && errors.Is(c.Err, engine.ErrDeclined): // it will be here again
 	case c.Err != nil:
 		counters[failed].Inc()
-	case c.Allowed():
+	case c.Allowed() || c.FollowsUp:
 		counters[allowed].Inc()
 		m.countRules(c)
 	default:
@@ -101,9 +101,9 @@ func (m *Meter) count(c *engine.Call, counters *[len(outcomes)]prometheus.Counte
 }
 
 // countRules counts each rule's own verdict. A rule that had room is "allowed"
-// even if another denied the call. A peek decides nothing.
+// even if another denied the call. A peek or a settlement decides nothing.
 func (m *Meter) countRules(c *engine.Call) {
-	if c.Peek {
+	if c.Peek || c.FollowsUp {
 		return
 	}
 	if c.Unmatched != "" {

@@ -67,7 +67,7 @@ func (t *Tracker) Record(id *engine.Identity, calls []*engine.Call, now time.Tim
 	defer t.mu.Unlock()
 	p := t.periodAt(now.Sub(t.epoch))
 	for _, c := range calls {
-		if c.Err != nil || c.Peek {
+		if c.Err != nil || c.Peek || c.FollowsUp {
 			continue
 		}
 		for i := range c.Charges {
