@@ -3,6 +3,7 @@ package compat_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -128,6 +129,20 @@ func randomBatch(r *rand.Rand, keys []batchedKey) (calls []*engine.Call) {
 	return calls
 }
 
+// distinctBatch has a call of one gcra limit on each key that has one, as throttles mostly come.
+func distinctBatch(r *rand.Rand, keys []batchedKey) (calls []*engine.Call) {
+	for range 30 {
+		c := randomBatchCall(r, keys)
+		key, twin := c.Key(), c.Clone()
+		used := slices.ContainsFunc(calls, func(other *engine.Call) bool { return other.Key() == key })
+		if len(c.Charges) == 1 && c.Charges[0].Limit.Algorithm == cell.Algorithm && c.Extra == 0 && !used {
+			twin.Charges[0].Key += ":0"
+			calls = append(calls, c, twin)
+		}
+	}
+	return calls
+}
+
 func TestABatchOfMixedLimitsEqualsItsCallsOneByOne(t *testing.T) {
 	t.Parallel()
 	server := startFrozenRedis(t)
@@ -157,6 +172,9 @@ func TestABatchOfMixedLimitsEqualsItsCallsOneByOne(t *testing.T) {
 			server.now += 1000 * pick(r, 0, 1, r.Int64N(1e6), r.Int64N(1e8), r.Int64N(1e8), r.Int64N(2e11), -r.Int64N(1e8), -r.Int64N(1e11))
 			decide := pick(r, server.batch, server.batch, server.byNode, server.alone)
 			expectOneByOne(t, fmt.Sprintf("seed %d, round %d", seed, round), server, &model, randomBatch(r, keys), decide)
+			if calls := distinctBatch(r, keys); round%2 == 0 && len(calls) > 0 {
+				expectOneByOne(t, fmt.Sprintf("seed %d, round %d, distinct keys", seed, round), server, &model, calls, decide)
+			}
 		}
 	}
 }

@@ -34,7 +34,8 @@ local redis = setmetatable({ pcall = function(name, ...)
     args[lifeAt] = '100000' -- on the stand-in for Lua 5.4, a key can expire during a script
   end
   local reply = redis.pcall(name, unpack(args))
-  if (name == 'PSETEX' or name == 'SET') and reply and reply.ok or name == 'PEXPIRE' and reply == 1 then
+  local created = args[6] == 'GET' and not reply
+  if created or (name == 'PSETEX' or name == 'SET') and reply and reply.ok or name == 'PEXPIRE' and reply == 1 then
     redis.call('HSET', 'lives', args[1], life)
     redis.call('PERSIST', args[1])
   end
@@ -48,6 +49,8 @@ type frozenRedis struct {
 	client  *redis.Client
 	scripts map[string]*redis.Script
 	now     int64
+	// crossing is for byNode. It learns that the server lets scripts cross slots.
+	crossing batch.Shortcuts
 }
 
 func startFrozenRedis(t *testing.T) *frozenRedis {
@@ -91,9 +94,8 @@ func (r *frozenRedis) batch(calls ...*engine.Call) { r.batchWith(new(batch.Short
 
 // byNode is batch with no key declared, as under --cluster-batch node.
 func (r *frozenRedis) byNode(calls ...*engine.Call) {
-	var crossing batch.Shortcuts
-	crossing.AcrossSlots.Store(true)
-	r.batchWith(&crossing, calls)
+	r.crossing.AcrossSlots.Store(true)
+	r.batchWith(&r.crossing, calls)
 }
 
 func (r *frozenRedis) batchWith(shortcuts *batch.Shortcuts, calls []*engine.Call) {

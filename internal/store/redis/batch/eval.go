@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -46,7 +47,7 @@ type Eval struct {
 func (e *Eval) Hold(c *engine.Call) {
 	e.reset(formOf(c))
 	e.add(c)
-	e.chooseScript()
+	e.chooseScript(false)
 }
 
 // Release forgets the call that Hold was given.
@@ -91,14 +92,23 @@ func (e *Eval) add(c *engine.Call) bool {
 // keysDiffer reports whether some call does not use all of the script's keys.
 func (e *Eval) keysDiffer() bool { return len(e.keyOfCharge) < len(e.calls)*len(e.keys) }
 
-// chooseScript is for an Eval that has all its calls.
-func (e *Eval) chooseScript() {
+// isDistinct reports whether each call has one gcra limit, tried once on a key of its own.
+func (e *Eval) isDistinct() bool {
+	return e.form == keyedForm && len(e.keys) == len(e.calls) && !slices.ContainsFunc(e.calls, func(c *engine.Call) bool {
+		return len(c.Charges) > 1 || c.Extra > 0 || c.Charges[0].Limit.Algorithm != cell.Algorithm
+	})
+}
+
+// chooseScript is for an Eval that has all its calls. crossed says that the server has let a script cross slots.
+func (e *Eval) chooseScript(crossed bool) {
 	e.KeysInArgs = e.KeysInArgs && e.keysDiffer()
 	switch c, alone := e.calls[0], e.form == keyedForm && len(e.keyOfCharge) == 1; {
 	case alone && c.Charges[0].Limit.Algorithm != cell.Algorithm:
 		e.Script = loneWindowScript
 	case alone && c.PlainGCRA() && c.Extra == 0:
 		e.Script = loneScript
+	case e.isDistinct() && (crossed || !e.KeysInArgs):
+		e.Script = distinctScript
 	default:
 		e.Script = e.form.script
 	}

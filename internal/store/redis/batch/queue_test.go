@@ -138,6 +138,23 @@ func TestARunThatMayHaveRunFailsAndIsNotSentAgain(t *testing.T) {
 	}
 }
 
+func TestAScriptThatWritesAsItReadsIsNotSentAgainWhenItIsRefused(t *testing.T) {
+	sent := 0
+	q := &batch.Queue{Shortcuts: new(batch.Shortcuts), Conn: connFunc(func(runs []*batch.Eval) {
+		if sent++; sent == 2 {
+			runs[0].Err = rediserr.Reply("ERR this server has stopped the script at its second slot")
+		} else {
+			runs[0].Reply = allAbsent(runs[0])
+		}
+	})}
+	q.Shortcuts.AcrossSlots.Store(true)
+	<-submit(q, charge("a", 1), charge("b", 1)).Done
+	j := submit(q, charge("c", 1), charge("d", 1))
+	if <-j.Done; sent != 2 || !strings.Contains(fmt.Sprint(j.Calls[0].Err), "may have been charged") || q.Shortcuts.AcrossSlots.Load() {
+		t.Errorf("%v after %d sends, and AcrossSlots is %v", j.Calls[0].Err, sent, q.Shortcuts.AcrossSlots.Load())
+	}
+}
+
 // allAbsent is Redis's reply where no key exists.
 func allAbsent(e *batch.Eval) []byte {
 	if len(e.Args) == 1 {

@@ -142,6 +142,7 @@ func TestOneBadKeyFailsOnlyItsOwnCalls(t *testing.T) {
 			s.do("DEL", "a", "b")
 			s.expect("9 WRONGTYPE 9 NOTARRIVAL 8", charge("a", 1), charge("list", cost), charge("b", 1), charge("text", cost), charge("a", 1))
 			s.expect("WRONGTYPE NOTARRIVAL 7", layers(cost, "a", "list"), layers(cost, "a", "text"), layers(1, "b", "a"))
+			s.expect("6 WRONGTYPE NOTARRIVAL", charge("a", 1), charge("list", cost), charge("text", cost))
 		}
 		if s.client.LLen(s.Context(), "list").Val() != 1 || s.client.Get(s.Context(), "text").Val() != "hello" {
 			s.Error("a value was overwritten")
@@ -161,6 +162,7 @@ func TestRefusedWritesFailOnlyCallsThatWrite(t *testing.T) {
 				charge("used", 1), charge("used", 0), charge("used", 7),
 				charge("new", 1), charge("new", 0), charge("absent", -1),
 				charge("list", 1), charge("list", 0))
+			s.expect(code+" "+code+" 10 WRONGTYPE", charge("used", 1), charge("new", 1), charge("absent", -1), charge("list", 1))
 			s.expect(code+" 6 denied 10", layers(1, "new", "used"), layers(0, "new", "used"), layers(7, "new", "used"), layers(-1, "new", "absent"))
 		})
 	}
@@ -199,7 +201,7 @@ func TestCallsOfAnyMixShareOneScriptCall(t *testing.T) {
 	forced, shadowed, refund := charge("a", 20), withQuota(charge("a", 1), "quota"), charge("a", 0)
 	forced.Charges[0].Force, shadowed.Charges[0].Shadow, refund.Charges[0].Refund = true, true, 15
 	calls := []*engine.Call{charge("b", 1), forced, shadowed, refund, withQuota(layers(1, "a", "b"), "quota")}
-	s.expect("9 9", charge("x", 1), charge("y", 1)) // which loads the script
+	s.expect("9", layers(1, "x", "y")) // which loads the script
 	s.sent = 0
 	if s.decide(calls); s.sent != 1 {
 		t.Errorf("%d script calls were sent", s.sent)

@@ -100,7 +100,7 @@ func (r *round) chooseScripts() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.evals {
-		e.chooseScript()
+		e.chooseScript(r.queue.Shortcuts.crossed.Load())
 	}
 }
 
@@ -129,7 +129,11 @@ func (r *round) settle(evals []*Eval) (again []*Eval) {
 			again = append(again, e)
 		case e.KeysInArgs && rediserr.RefusesScript(e.Err) && !clocksApart(e.Err):
 			r.queue.Shortcuts.giveUp(e.Err)
-			parts = split(e.form, e.calls)
+			if e.Script == distinctScript {
+				e.Fail(errCutShort)
+			} else {
+				parts = split(e.form, e.calls)
+			}
 		case e.keysDiffer() && (rediserr.HasCode(e.Err, "NOPERM", "ASK", "TRYAGAIN", "CROSSSLOT") || clocksApart(e.Err)):
 			parts = split(e.form, e.calls)
 		default:

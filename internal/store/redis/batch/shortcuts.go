@@ -15,7 +15,13 @@ type Shortcuts struct {
 	AcrossSlots atomic.Bool
 	// Refused, if set, is told why AcrossSlots has been turned off.
 	Refused func(reply error)
+
+	// crossed says that a script has crossed slots, and was not refused.
+	crossed atomic.Bool
 }
+
+// errCutShort is for calls that a refused script may have charged, which must not be sent again.
+const errCutShort rediserr.Reply = "ERR cellproxy: Redis has stopped a script that crosses slots, so the call may have been charged"
 
 // refusedKeys returns the calls of a script whose keys were not declared, for which Redis
 // would not let it use a key. Declared, the key gets the redirect or the error that it
@@ -28,6 +34,9 @@ func (s *Shortcuts) refusedKeys(e *Eval) (refused []*engine.Call) {
 			continue
 		}
 		refused = append(refused, c)
+	}
+	if len(refused) == 0 {
+		s.crossed.Store(true)
 	}
 	return refused
 }

@@ -17,6 +17,9 @@ import (
 // keyedForm's script updates each key once, however many calls name it.
 var keyedForm = &form{script: script.New("batch")}
 
+// distinctScript takes its place where that costs Redis less.
+var distinctScript = script.New("distinct")
+
 // fitsKeyed reports whether batch.lua can take a call.
 func fitsKeyed(c *engine.Call) bool {
 	for i := range c.Charges {
