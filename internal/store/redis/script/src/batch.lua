@@ -135,7 +135,7 @@ for index = 1, #keys do
   if outcome then
     lines[index] = writeKey(keys[index], stored, outcome)
   elseif not stored then
-    lines[index] = unsure and absentLine(keys[index]) or '0'
+    lines[index] = '0'
   end
 end
 lines[#keys + 1] = format('%s %d %d', clock, nowMs, nowNs)

@@ -3,8 +3,9 @@
 --
 -- lines starts with what each key holds, or false for nothing, and ends as the reply.
 -- refused has the line for each key that Redis has refused.
-local keys, refused = KEYS[1] and KEYS or { unpack(ARGV, 3) }, {}
-local lines = KEYS[1] and command('MGET', unpack(keys))
+local declared, mayRun = KEYS[1], redis.acl_check_cmd
+local keys, refused = declared and KEYS or { unpack(ARGV, 3) }, {}
+local lines = declared and command('MGET', unpack(keys))
 if not lines or lines.err then
   lines = {}
 end
@@ -13,15 +14,20 @@ local function errorLine(line, reply)
   return line .. ' ' .. string.gsub(reply.err, '\n', ' ')
 end
 
--- MGET gives false for a key of another type too. A call of several limits must know
--- that before any is charged. For the others, the write is soon enough.
-local unsure = #lines > 0 and not layered
--- Nor may it find out late that it can only read a key, as it could if that is not declared.
-local mayRun = layered and not KEYS[1] and redis.acl_check_cmd
-for index = 1, unsure and 0 or #keys do
+-- MGET gives false for a key of another type too. EXISTS shows whether there is one, for all at once.
+local found = 0
+for index = 1, #lines do
+  if lines[index] then
+    found = found + 1
+  end
+end
+local sure = found == #keys or #lines > 0 and (not mayRun or mayRun('EXISTS', declared)) and command('EXISTS', unpack(keys)) == found
+
+for index = 1, sure and 0 or #keys do
   if not lines[index] then
     local stored = command('GET', keys[index])
-    if mayRun and not mayRun('PSETEX', keys[index], '1', '') then
+    -- A call of several limits must not find out late that it can only read a key, as it could if that is not declared.
+    if layered and not declared and mayRun and not mayRun('PSETEX', keys[index], '1', '') then
       stored = { err = 'NOPERM no permissions to access a key' }
     end
     if stored and stored.err then
@@ -29,12 +35,6 @@ for index = 1, unsure and 0 or #keys do
     end
     lines[index] = stored
   end
-end
-
--- absentLine is for a key that MGET did not find, and that has not been written.
-local function absentLine(key)
-  local found = command('GET', key)
-  return found and errorLine('-', found) or '0'
 end
 
 -- A full Redis refuses a script's writes only until it has deleted a key. full is
@@ -48,18 +48,6 @@ local function writeKey(key, stored, outcome)
     text, life = outcome[3](outcome[6], outcome[7], outcome[8])
     outcome[1], outcome[2] = text, life
   end
-  if unsure and not stored then
-    written = text and command('SET', key, text, 'PX', life, 'NX')
-    if written and written.ok then
-      return '0'
-    end
-    local line = absentLine(key)
-    if line ~= '0' then
-      return line
-    end
-  end
-
-  -- Where SET is forbidden, this serves new keys too.
   if text then
     written = full or command('PSETEX', key, life, text)
   elseif stored then
