@@ -84,7 +84,7 @@ func TestDocsListTheRightsThatEachLimiterUses(t *testing.T) {
 }
 
 // usesExactly makes the calls as a user who has only those rights: alone, in two pipelines
-// (on new keys and then on live ones), and in transactions.
+// (on new keys and then on live ones), two at a time, with each twice, and in transactions.
 func usesExactly(t *testing.T, rights, calls []string) {
 	server, p := harness.StartPair(t)
 	admin, w := harness.Dial(t, server.Addr), harness.Dial(t, p.Address)
@@ -95,7 +95,8 @@ func usesExactly(t *testing.T, rights, calls []string) {
 	for _, call := range calls {
 		transactions = append(transactions, []string{"MULTI", call, "EXEC"})
 	}
-	for _, pipelines := range [][][]string{slices.Collect(slices.Chunk(calls, 1)), {calls, calls}, transactions} {
+	alone, inPairs := slices.Collect(slices.Chunk(calls, 1)), slices.Collect(slices.Chunk(calls, 2))
+	for _, pipelines := range [][][]string{alone, {calls, calls}, inPairs, {slices.Concat(calls[:3], calls[:3])}, transactions} {
 		admin.Expect("FLUSHALL", "OK")
 		for _, commands := range pipelines {
 			replies, err := w.Try(commands...)
