@@ -131,7 +131,7 @@ end
 -- because Redis stops checking once a script has written.
 -- A refund that empties a key only deletes it.
 --
--- refund is how much to give back, newest first, and cost is then 0.
+-- refund is how much to give back, and cost is then 0.
 -- carry keeps what a limit with other periods has counted, where the key would
 -- otherwise start afresh. The count moves into this limit's period, even on a denial.
 local cost, refund, force, strict, maxWait, carry
@@ -341,9 +341,10 @@ local function sumSlices(past)
   return sum
 end
 
--- refundSlices takes units from the past slices, newest first, and adds each new count to fields.
-local function refundSlices(past, slice, units, fields)
-  for age = 1, 60 do
+-- refundSlices takes units from the past slices whose ages a loop gives, and adds
+-- each new count to fields. It returns the units that those did not have.
+local function refundSlices(past, slice, units, fields, firstAge, lastAge, step)
+  for age = firstAge, lastAge, step do
     local taken = min(units, past[age] or 0)
     if taken > 0 then
       units, past[age] = units - taken, past[age] - taken
@@ -351,6 +352,7 @@ local function refundSlices(past, slice, units, fields)
       fields[#fields + 1] = format('%d', past[age])
     end
   end
+  return units
 end
 
 -- carrySlices returns the key's counts by their age in slices of another width, and
@@ -406,12 +408,15 @@ local function counters(key, count, period)
   -- A refund from a slice that no longer counts gives nothing back.
   local refunded = refund > 0 and floor(now / width) >= slice - 60 and current + earlier > 0
   if refunded then
-    if refund > current then
+    local ownAge, left = slice - floor(now / width), refund
+    if ownAge > 0 or refund > current then
       past, fields = past or readSlices(key, slice, true), fields or {}
-      refundSlices(past, slice, refund - current, fields)
+      -- It takes from its own slice on, or those after it would come to count as older.
+      left = refundSlices(past, slice, refund, fields, ownAge, 1, -1)
+      refundSlices(past, slice, max(0, left - current), fields, ownAge + 1, 60, 1)
       earlier = sumSlices(past)
     end
-    current = max(0, current - refund)
+    current = max(0, current - left)
   end
 
   local denied, write = cost > count - current - earlier
@@ -471,6 +476,9 @@ end
 -- oldest entry may have been pushed out, and that must be under a million.
 local maxHeld, tailFormat = 400000, 'log:%d:%d:%d:%d%06d'
 
+-- maxRenumbered bounds the entries that a refund rewrites. One that is older than more gives nothing back.
+local maxRenumbered = 1000
+
 -- log keeps a list with an entry for each call, whatever its cost, oldest first.
 -- Units of cost are numbered modulo a million, and an entry is its time followed
 -- by six digits for its first unit. So any run of entries is summed by one
@@ -512,12 +520,39 @@ local function log(key, count, period)
     if refund >= held then
       return false, count, 0, 0, function() command('DEL', key) end
     end
-    local last = holder(refund + 1)
-    held, reset = held - refund, stampAt(last) + period - now
-    return false, count - held, 0, reset, function()
-      command('LSET', key, format('%d', last), format(tailFormat, period, held, (nextUnit - refund) % 1e6, stamps[last], firsts[last]))
-      command('LTRIM', key, format('%d', oldest), format('%d', last))
-      command('PEXPIRE', key, lifeText(reset))
+    -- A refund that is dated before the newest entry takes from its own time on.
+    -- Those after it would otherwise come to count as older.
+    local own, since = length, 0
+    if stamp > now then
+      own = search(oldest, length, function(position) return stampAt(position) >= now end)
+      since = own == oldest and held or unitsFrom(own)
+    end
+    -- The list is to end with the entries from first to last, renumbered, and moved to the position start.
+    local first, last, start
+    if refund >= since then
+      first = holder(refund + 1)
+      last, start = first, first
+      stampAt(first)
+    elseif length - own <= maxRenumbered then
+      first, last, start = holder(since - refund), length - 1, own
+      for position = first, last do
+        firsts[position] = (nextUnit - unitsFrom(position) - refund) % 1e6
+      end
+      firsts[first] = (nextUnit - since) % 1e6
+    end
+    if start then
+      held, reset = held - refund, stamps[last] + period - now
+      return false, count - held, 0, reset, function()
+        for position = first, last do
+          local entry = format('%d%06d', stamps[position], firsts[position])
+          if position == last then
+            entry = format(tailFormat, period, held, (nextUnit - refund) % 1e6, stamps[last], firsts[last])
+          end
+          command('LSET', key, format('%d', start + position - first), entry)
+        end
+        command('LTRIM', key, format('%d', oldest), format('%d', start + last - first))
+        command('PEXPIRE', key, lifeText(reset))
+      end
     end
   end
 

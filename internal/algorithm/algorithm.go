@@ -130,7 +130,7 @@ func Keep(object Object, life int64) Change {
 // A Request is what a call asks of one limit, and when.
 type Request struct {
 	Cost int64
-	// Refund is how much to give back, newest first. Cost is then 0.
+	// Refund is how much to give back. Cost is then 0.
 	Refund int64
 	// UnixNano is the time, except in Smyte's buckets, whose time can be past
 	// what it holds. Now is always the time.

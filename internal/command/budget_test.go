@@ -43,6 +43,14 @@ func TestForcedChargesAndRefunds(t *testing.T) {
 			CL.LIMIT f 5 1m USING fixed AND s 5 1m USING sliding COST 3 AT 60000  => 0 5 2 0 60000 0
 			CL.LIMIT f 5 1m USING fixed AND s 5 1m USING sliding COST -3 AT 59999 => 0 5 2 0 60001 0
 			CL.LIMIT s 5 1m USING sliding COST -3 AT 60000                        => 0 5 5 0 0 0`,
+		"nor does it make later calls count as older": `
+			CL.LIMIT dl 9 1m USING log AND dc 9 1m USING counters COST 1 AT 0      => 0 9 8 0 60000 0
+			CL.LIMIT dl 9 1m USING log AND dc 9 1m USING counters COST 4 AT 1000   => 0 9 4 0 60000 0
+			CL.LIMIT dl 9 1m USING log AND dc 9 1m USING counters COST 2 AT 58000  => 0 9 2 0 60000 0
+			CL.LIMIT dl 9 1m USING log AND dc 9 1m USING counters COST 2 AT 59000  => 0 9 0 0 60000 0
+			CL.LIMIT dl 9 1m USING log AND dc 9 1m USING counters COST -4 AT 999   => 0 9 4 0 118001 0
+			CL.LIMIT dl 9 1m USING log COST 0 AT 62000                             => 0 9 5 0 57000 0
+			CL.LIMIT dc 9 1m USING counters COST 0 AT 62000                        => 0 9 5 0 58000 0`,
 		"mixed signs are all or none, unless forced": `
 			CL.LIMIT x 5 1m USING log AND y 5 1m USING fixed COST 4 AT 0                => 0 5 1 0 60000 0
 			CL.LIMIT x 5 1m USING log TAKE -2 AND y 5 1m USING fixed COST 2 AT 0        => 1 5 1 60000 60000 1
@@ -60,6 +68,35 @@ func TestForcedChargesAndRefunds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { places.Play(t, transcript) })
 	}
+}
+
+func TestDatedRefundsEqualTheModel(t *testing.T) {
+	places := limitstest.Start(t)
+	for seed := range 20 {
+		r, m, now := rand.New(rand.NewPCG(5, uint64(seed))), model{}, int64(60_000)
+		specs := []spec{{key: fmt.Sprint("dated", seed), algorithm: []string{"log", "counters"}[seed%2], count: 40, burst: 40, period: 6000}}
+		for range 50 {
+			now += r.Int64N(500)
+			a := ask{cost: 1 + r.Int64N(9), at: now, force: r.IntN(4) == 0}
+			if r.IntN(3) == 0 {
+				a.cost, a.at = -a.cost, now-r.Int64N(7000)
+			}
+			want, args := m.do(specs, a), commandFor(specs, a)
+			if got := places.Do(t, args...); got != want.String() {
+				t.Fatalf("%q\n got %s\nwant %s", args, got, want)
+			}
+		}
+	}
+}
+
+func TestALogRenumbersOnlySoManyEntriesForARefund(t *testing.T) {
+	places := limitstest.Start(t)
+	for at := range 1001 {
+		places.Do(t, fields("CL.LIMIT k 2000 1m USING log AT %d", at)...)
+	}
+	places.Play(t, `
+		CL.LIMIT k 2000 1m USING log COST -1 AT 0 => 0 2000 999 0 61000 0
+		CL.LIMIT k 2000 1m USING log COST -1 AT 1 => 0 2000 1000 0 60999 0`)
 }
 
 func TestThrottleKeepsRedisCellsRefund(t *testing.T) {

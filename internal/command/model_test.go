@@ -135,7 +135,7 @@ func (s spec) counted(events []event, now int64) []event {
 	return slices.DeleteFunc(events, func(e event) bool { return e.cost == 0 || e.time <= now-s.period })
 }
 
-// refund takes units from the newest calls that still count. changed is false if it takes none.
+// refund takes units from the calls since its time, and then from the newest that still count. changed is false if it takes none.
 func (s spec) refund(h history, at, units int64) (next history, changed bool) {
 	if s.algorithm == "gcra" {
 		debt := s.excess(h, at, s.burst-units)
@@ -170,9 +170,17 @@ func (s spec) refund(h history, at, units int64) (next history, changed bool) {
 			events = append(events, e)
 		}
 	}
+	takeFrom := func(e *event) {
+		taken := min(units, e.cost)
+		e.cost, units = e.cost-taken, units-taken
+	}
+	for i := range events {
+		if at < now && events[i].time/width >= at/width {
+			takeFrom(&events[i])
+		}
+	}
 	for i := len(events) - 1; i >= 0 && events[i].time >= from; i-- {
-		taken := min(units, events[i].cost)
-		events[i].cost, units = events[i].cost-taken, units-taken
+		takeFrom(&events[i])
 	}
 	if s.algorithm == "log" {
 		return history{period: s.period, events: s.counted(events, now)}, true

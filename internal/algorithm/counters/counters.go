@@ -65,19 +65,23 @@ func (s state) carriedTo(period, now int64) state {
 	return next.at(now / width)
 }
 
-// without returns the state less its newest units, and whether it had any.
-func (s state) without(units int64) (state, bool) {
+// without returns the state less some units, and whether it had any. They come from the given slice
+// and those after it, which would otherwise come to count as older, and then from the newest of the rest.
+func (s state) without(units, slice int64) (state, bool) {
 	left := units
 	takeFrom := func(c *sliceCount) {
 		taken := min(left, c.used)
 		c.used, left = c.used-taken, left-taken
 	}
-	takeFrom(&s.current)
-	if left > 0 {
-		s.past = slices.Clone(s.past)
-		for i := range slices.Backward(s.past) {
+	s.past = slices.Clone(s.past)
+	for i := range s.past {
+		if s.past[i].slice >= slice {
 			takeFrom(&s.past[i])
 		}
+	}
+	takeFrom(&s.current)
+	for i := range slices.Backward(s.past) {
+		takeFrom(&s.past[i])
 	}
 	return s, left < units
 }
@@ -98,7 +102,7 @@ func decide(held algorithm.State, l algorithm.Limit, r algorithm.Request) (v alg
 	// A refund from a slice that no longer counts gives nothing back.
 	var refunded bool
 	if r.Refund > 0 && r.Now/width >= s.current.slice-slicesPerPeriod {
-		s, refunded = s.without(r.Refund)
+		s, refunded = s.without(r.Refund, r.Now/width)
 	}
 	var earlier int64
 	for _, past := range s.past {

@@ -21,9 +21,10 @@ local function sumSlices(past)
   return sum
 end
 
--- refundSlices takes units from the past slices, newest first, and adds each new count to fields.
-local function refundSlices(past, slice, units, fields)
-  for age = 1, 60 do
+-- refundSlices takes units from the past slices whose ages a loop gives, and adds
+-- each new count to fields. It returns the units that those did not have.
+local function refundSlices(past, slice, units, fields, firstAge, lastAge, step)
+  for age = firstAge, lastAge, step do
     local taken = min(units, past[age] or 0)
     if taken > 0 then
       units, past[age] = units - taken, past[age] - taken
@@ -31,6 +32,7 @@ local function refundSlices(past, slice, units, fields)
       fields[#fields + 1] = format('%d', past[age])
     end
   end
+  return units
 end
 
 -- carrySlices returns the key's counts by their age in slices of another width, and
@@ -86,12 +88,15 @@ local function counters(key, count, period)
   -- A refund from a slice that no longer counts gives nothing back.
   local refunded = refund > 0 and floor(now / width) >= slice - 60 and current + earlier > 0
   if refunded then
-    if refund > current then
+    local ownAge, left = slice - floor(now / width), refund
+    if ownAge > 0 or refund > current then
       past, fields = past or readSlices(key, slice, true), fields or {}
-      refundSlices(past, slice, refund - current, fields)
+      -- It takes from its own slice on, or those after it would come to count as older.
+      left = refundSlices(past, slice, refund, fields, ownAge, 1, -1)
+      refundSlices(past, slice, max(0, left - current), fields, ownAge + 1, 60, 1)
       earlier = sumSlices(past)
     end
-    current = max(0, current - refund)
+    current = max(0, current - left)
   end
 
   local denied, write = cost > count - current - earlier

@@ -20,6 +20,8 @@ const (
 	// maxHeld bounds an overdraft. Redis numbers units modulo a million, and a log
 	// spans up to twice this, since most of its oldest entry may have been pushed out.
 	maxHeld = 400_000
+	// maxRenumbered bounds the entries that a refund makes Redis rewrite. One that is older than more gives nothing back.
+	maxRenumbered = 1000
 )
 
 var errCount = &algorithm.BoundError{
@@ -75,6 +77,39 @@ func (s state) without(units int64) state {
 	return s
 }
 
+// withoutFrom returns the state less the oldest units of the entries from a position on, which have more.
+// It renumbers those entries.
+func (s state) withoutFrom(position int, units, more int64) state {
+	kept := s.entries[s.holder(more):]
+	s.entries = slices.Grow(slices.Concat(s.entries[:position], kept), 1)
+	s.next, s.held, s.size = s.next-units, s.held-units, cap(s.entries)
+	for i := position + 1; i < len(s.entries); i++ {
+		s.entries[i].first -= units
+	}
+	s.entries[position].first = s.next - more
+	return s
+}
+
+// refunded returns the state less some of its units, or false if it gives none back. A refund that is dated
+// before the newest entry takes from its own time on. Those after it would otherwise come to count as older.
+func (s state) refunded(units, time int64) (state, bool) {
+	if s.entries[len(s.entries)-1].time <= time {
+		return s.without(units), true
+	}
+	own := sort.Search(len(s.entries), func(i int) bool { return s.entries[i].time >= time })
+	since := s.held
+	if own > 0 {
+		since = s.unitsFrom(own)
+	}
+	switch {
+	case units >= since:
+		return s.without(units), true
+	case len(s.entries)-own > maxRenumbered:
+		return s, false
+	}
+	return s.withoutFrom(own, units, since-units), true
+}
+
 // with returns the state after a call that adds units, and keeps the newest of the others.
 // Those stay in at most count entries, which with the new one are enough to deny
 // any call. Only Force makes more, and then the oldest are folded into one.
@@ -115,9 +150,10 @@ func decide(held algorithm.State, l algorithm.Limit, r algorithm.Request) (v alg
 	case r.Refund >= s.held:
 		return algorithm.Verdict{Remaining: l.Capacity}, algorithm.Change{Made: true}, nil
 	default:
-		s = s.without(r.Refund)
-		reset := leaves(s.entries[len(s.entries)-1].time)
-		return algorithm.Verdict{Remaining: l.Capacity - s.held, Reset: reset}, algorithm.Keep(s, reset.Millis), nil
+		if s, changed := s.refunded(r.Refund, r.Now); changed {
+			reset := leaves(s.entries[len(s.entries)-1].time)
+			return algorithm.Verdict{Remaining: l.Capacity - s.held, Reset: reset}, algorithm.Keep(s, reset.Millis), nil
+		}
 	}
 
 	var added int64

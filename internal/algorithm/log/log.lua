@@ -22,6 +22,9 @@ end
 -- oldest entry may have been pushed out, and that must be under a million.
 local maxHeld, tailFormat = 400000, 'log:%d:%d:%d:%d%06d'
 
+-- maxRenumbered bounds the entries that a refund rewrites. One that is older than more gives nothing back.
+local maxRenumbered = 1000
+
 -- log keeps a list with an entry for each call, whatever its cost, oldest first.
 -- Units of cost are numbered modulo a million, and an entry is its time followed
 -- by six digits for its first unit. So any run of entries is summed by one
@@ -63,12 +66,39 @@ local function log(key, count, period)
     if refund >= held then
       return false, count, 0, 0, function() command('DEL', key) end
     end
-    local last = holder(refund + 1)
-    held, reset = held - refund, stampAt(last) + period - now
-    return false, count - held, 0, reset, function()
-      command('LSET', key, format('%d', last), format(tailFormat, period, held, (nextUnit - refund) % 1e6, stamps[last], firsts[last]))
-      command('LTRIM', key, format('%d', oldest), format('%d', last))
-      command('PEXPIRE', key, lifeText(reset))
+    -- A refund that is dated before the newest entry takes from its own time on.
+    -- Those after it would otherwise come to count as older.
+    local own, since = length, 0
+    if stamp > now then
+      own = search(oldest, length, function(position) return stampAt(position) >= now end)
+      since = own == oldest and held or unitsFrom(own)
+    end
+    -- The list is to end with the entries from first to last, renumbered, and moved to the position start.
+    local first, last, start
+    if refund >= since then
+      first = holder(refund + 1)
+      last, start = first, first
+      stampAt(first)
+    elseif length - own <= maxRenumbered then
+      first, last, start = holder(since - refund), length - 1, own
+      for position = first, last do
+        firsts[position] = (nextUnit - unitsFrom(position) - refund) % 1e6
+      end
+      firsts[first] = (nextUnit - since) % 1e6
+    end
+    if start then
+      held, reset = held - refund, stamps[last] + period - now
+      return false, count - held, 0, reset, function()
+        for position = first, last do
+          local entry = format('%d%06d', stamps[position], firsts[position])
+          if position == last then
+            entry = format(tailFormat, period, held, (nextUnit - refund) % 1e6, stamps[last], firsts[last])
+          end
+          command('LSET', key, format('%d', start + position - first), entry)
+        end
+        command('LTRIM', key, format('%d', oldest), format('%d', start + last - first))
+        command('PEXPIRE', key, lifeText(reset))
+      end
     end
   end
 

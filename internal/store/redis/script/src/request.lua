@@ -6,7 +6,7 @@
 -- because Redis stops checking once a script has written.
 -- A refund that empties a key only deletes it.
 --
--- refund is how much to give back, newest first, and cost is then 0.
+-- refund is how much to give back, and cost is then 0.
 -- carry keeps what a limit with other periods has counted, where the key would
 -- otherwise start afresh. The count moves into this limit's period, even on a denial.
 local cost, refund, force, strict, maxWait, carry
