@@ -90,7 +90,7 @@ func (f foreign) passBy(ctx context.Context, c *engine.Call) {
 func (f foreign) Traits() gocall.Traits {
 	if wrapper, ok := f.store.(unwrapper); ok {
 		inner := deciderOf(wrapper.Unwrap()).Traits()
-		return gocall.Traits{Foreign: true, Err: inner.Err, Unguarded: inner.Unguarded}
+		return gocall.Traits{Foreign: true, Err: inner.Err, Unguarded: inner.Unguarded, Overrides: inner.Overrides, Redis: inner.Redis}
 	}
 	return gocall.Traits{Foreign: true, Err: fmt.Errorf("%w: a store of type %T serves only plain calls on limits from gcra.Per: "+
 		"use gcra.NewMemory or redisstore.New, with gcra.Observe for logs and metrics", ErrInvalid, f.store)}

@@ -7,6 +7,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/override"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 )
@@ -23,13 +24,18 @@ func NewMemory() Store { return NewMemorySize(keyspace.DefaultMaxKeys) }
 //
 // The store drops expired keys by itself and needs no closing. It never
 // blocks, and so ignores contexts.
-func NewMemorySize(maxKeys int) Store { return &ownStore{memoryStore{keyspace.New(max(maxKeys, 0))}} }
+func NewMemorySize(maxKeys int) Store {
+	return &ownStore{memoryStore{keyspace.New(max(maxKeys, 0)), new(override.Table)}}
+}
 
-type memoryStore struct{ space *keyspace.Space }
+type memoryStore struct {
+	space     *keyspace.Space
+	overrides *override.Table
+}
 
 func (m memoryStore) DecideCall(_ context.Context, c *engine.Call) { memory.Decide(m.space, c) }
 
-func (memoryStore) Traits() gocall.Traits { return gocall.Traits{} }
+func (m memoryStore) Traits() gocall.Traits { return gocall.Traits{Overrides: m.overrides} }
 
 // A shortcut charges one limit in a memory store without making a call, which would
 // take longer than the decision. It is there only for speed: see BenchmarkShortcut.

@@ -12,7 +12,7 @@ import (
 
 // Observe returns a store that calls see after each of its calls, for logs and metrics.
 // That is every call of a Limiter, a middleware, permits or rules, but for those that are
-// invalid or meet no rule. see runs on the caller's goroutine, and must be safe for concurrent use.
+// invalid, banned or meet no rule. see runs on the caller's goroutine, and must be safe for concurrent use.
 //
 // Put it around packages outage and lease to see the answers that callers get,
 // or inside them to see what is asked of Redis. If see is nil, it returns store.

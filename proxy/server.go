@@ -28,6 +28,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/rules"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
 	"github.com/cellproxy/cellproxy/internal/store/memory/snapshot"
+	"github.com/cellproxy/cellproxy/internal/store/redis/follow"
 	"github.com/cellproxy/cellproxy/internal/store/redis/upstream"
 )
 
@@ -42,6 +43,7 @@ type Server struct {
 	engine   chain.Chain // what every door calls
 	ports    *ports.Ports
 	upstream *upstream.Upstream // nil for the embedded store
+	follower *follow.Follower   // nil without both rules and an upstream
 	saver    *snapshot.Saver    // nil without a snapshot
 
 	grpcListener, httpListener net.Listener
@@ -77,6 +79,7 @@ func start(s *Server) (*Server, error) {
 	store := "embedded, in memory"
 	if s.upstream != nil {
 		s.upstream.Start()
+		s.loadOverrides()
 		store = s.upstream.String()
 	}
 	if s.saver != nil {
@@ -145,6 +148,9 @@ func (s *Server) wireEmbedded() error {
 	c := &s.config
 	store := memory.New(c.MaxKeys)
 	s.engine.Store = store
+	if s.rules != nil {
+		s.keepOverrides(store)
+	}
 	if c.hasGateways() {
 		// Memory has no outages, but it can refuse one of a gateway's keys.
 		s.engine.Policy, s.engine.Trusted = policy.New(policy.Error, 0), func(engine.Credentials) bool { return true }
@@ -173,6 +179,9 @@ func (s *Server) wireRelay(maxLanes int) (err error) {
 		return err
 	}
 	s.engine.Store = engine.Separate(s.upstream)
+	if s.rules != nil {
+		s.followOverrides()
+	}
 	if c.SyncInterval > 0 {
 		s.engine.Leases = lease.New(c.SyncInterval)
 		s.engine.Store = s.engine.Leases.Wrap(s.engine.Store)
@@ -232,6 +241,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	s.ports.Close()
 	closeUpstream := func() {
+		if s.follower != nil {
+			s.follower.Stop()
+		}
 		if s.upstream != nil {
 			s.upstream.Close()
 		}

@@ -127,5 +127,5 @@ func (g *guarded) askServer(ctx context.Context, c *engine.Call) {
 }
 
 func (g *guarded) Traits() gocall.Traits {
-	return gocall.Traits{Err: cmp.Or(g.invalid, g.traits.Err), Foreign: g.traits.Foreign}
+	return gocall.Traits{Err: cmp.Or(g.invalid, g.traits.Err), Foreign: g.traits.Foreign, Overrides: g.traits.Overrides, Redis: g.traits.Redis}
 }

@@ -55,9 +55,9 @@ func (s *store) DecideCall(ctx context.Context, c *engine.Call) {
 
 func (s *store) Traits() gocall.Traits {
 	if s.only == nil {
-		return gocall.Traits{Unguarded: true, Shards: s.router}
+		return gocall.Traits{Unguarded: true, Redis: s.withConn, Shards: s.router}
 	}
-	return gocall.Traits{Unguarded: true}
+	return gocall.Traits{Unguarded: true, Redis: s.withConn}
 }
 
 // decide sends a call again only after a refusal which proves that it did not run.

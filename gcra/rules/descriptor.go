@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/cellproxy/cellproxy/gcra"
@@ -29,6 +30,17 @@ func (d Descriptor) With(key, value string) Descriptor {
 func (d Descriptor) WithCost(cost int64) Descriptor {
 	d.cost = cost
 	return d
+}
+
+// All gives d's keys and values, in order.
+func (d Descriptor) All() iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for _, e := range d.entries {
+			if !yield(e.Name, e.Value) {
+				return
+			}
+		}
+	}
 }
 
 // read checks descriptors, and returns the entries and the cost of each.

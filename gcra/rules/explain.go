@@ -12,7 +12,7 @@ import (
 type Explanation struct {
 	// Index is the position of the descriptor.
 	Index int
-	// Reason is set if no limit applies, and the fields below are then empty.
+	// Reason is set if no limit applies, and the limit's fields are then empty.
 	Reason string
 
 	// Rule names the rule, and Source is its file and line.
@@ -28,6 +28,13 @@ type Explanation struct {
 	ResetAfter time.Duration
 	// Shadow says that the rule is in shadow_mode, and denies nothing.
 	Shadow bool
+	// Used is how much of the limit is used, which may be more than all of it.
+	Used int64
+
+	// Kind is "override" for a limit that has one. It is "ban" or "ban_for" where this describes a ban,
+	// whose entries are in Source. Note and Until are that override's or ban's.
+	Kind, Note string
+	Until      time.Time
 }
 
 // Explain shows how the limits on some descriptors stand, as CL.EXPLAIN does. It
@@ -40,11 +47,14 @@ func (l *Limiter) Explain(ctx context.Context, domain string, descriptors ...Des
 	var all []Explanation
 	for _, s := range rules.Standings(c) {
 		e := Explanation{
-			Index: s.Position, Reason: s.Reason, Key: s.Key, Limit: s.Limit, Remaining: s.Remaining,
+			Index: s.Position, Reason: s.Reason, Key: s.Key, Limit: s.Limit, Remaining: s.Remaining(), Used: s.Used,
 			RetryAfter: s.Wait.Duration(), ResetAfter: s.Reset.Duration(),
 		}
 		if s.Rule != nil {
-			e.Rule, e.Source, e.Algorithm, e.Shadow = s.Rule.Label, s.Rule.Place(), s.Rule.Algorithm, s.Rule.Shadow
+			e.Rule, e.Source, e.Algorithm, e.Shadow = s.Rule.Label, s.Source, s.Rule.Algorithm, s.Rule.Shadow
+		}
+		if r := s.Record; r != nil {
+			e.Kind, e.Note, e.Until = r.Kind.String(), r.Note, timeOf(r.Until)
 		}
 		all = append(all, e)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/cellproxy/cellproxy/gcra/outage"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/override"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
@@ -27,6 +28,8 @@ const defaultTimeout = time.Second
 type Limiter struct {
 	source *rules.Live
 	store  gocall.Decider
+	// overrides is where those are changed. The rules have them from there, or from a copy.
+	overrides override.Store
 	// guard is set if the caller's store needs an outage policy. It returns that store with one.
 	guard func(timeout time.Duration) gocall.Decider
 }
@@ -48,23 +51,26 @@ type Options struct {
 // In an outage a limit follows its rule's on_outage, or else the policy of the store
 // from [outage.New]. A Redis store with no policy is given outage.Error with a
 // timeout of one second, and its outages are logged.
+//
+// On Redis, Open returns once it has loaded the overrides and bans, or has found Redis down.
+// The Limiter then follows them, with one small command a second, for as long as it is reachable.
 func (o Options) Open(store gcra.Store, path string) (*Limiter, error) {
 	log := cmp.Or(o.Log, slog.Default())
-	l := &Limiter{store: gocall.DeciderOf(store)}
-	traits := l.store.Traits()
+	traits := gocall.DeciderOf(store).Traits()
 	if traits.Err != nil {
 		return nil, traits.Err
 	}
+	source, err := rules.Options{MergeDomains: o.MergeDomains}.Open(path, log, nil)
+	if err != nil {
+		return nil, err
+	}
+	l := &Limiter{source: source, store: banning{gocall.DeciderOf(store), source}, overrides: useOverrides(source, traits, log)}
 	if traits.Unguarded {
 		report := logOutages(log)
 		l.guard = func(timeout time.Duration) gocall.Decider {
-			return gocall.DeciderOf(outage.New(store, outage.Error, timeout, report))
+			return banning{gocall.DeciderOf(outage.New(store, outage.Error, timeout, report)), source}
 		}
 		l.store = l.guard(defaultTimeout)
-	}
-	var err error
-	if l.source, err = (rules.Options{MergeDomains: o.MergeDomains}).Open(path, log, nil); err != nil {
-		return nil, err
 	}
 	return l, nil
 }
@@ -92,7 +98,7 @@ type Decision struct {
 	// descriptor. If no limit is enforced, the request is allowed, and Limit,
 	// Remaining and Index are -1.
 	gcra.Result
-	// Rule names that limit's rule, as the proxy's metrics do.
+	// Rule names that limit's rule, as the proxy's metrics do. For a ban it is "(ban)".
 	Rule string
 	// Shadowed names the first rule that would have denied the request but for its
 	// shadow_mode. It is empty if there is none.

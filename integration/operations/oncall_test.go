@@ -43,16 +43,16 @@ const (
 
 var explainAndReset = []string{
 	"CL.EXPLAIN d user=ada",
-	"[[index 0 rule user source ...d.yaml:3 key cl:gcra:d:user=ada algorithm gcra limit 2 remaining 2 wait_ms 0 reset_ms 0 shadow 0]]",
+	"[[index 0 rule user source ...d.yaml:3 key cl:gcra:d:user=ada algorithm gcra limit 2 remaining 2 wait_ms 0 reset_ms 0 shadow 0 used 0]]",
 	"CL.RESET d user=ada", "0",
 	"CL.CHECK d user=ada AND ip=::1 AND trial=x", checkAllowed,
-	"CL.EXPLAIN d user=ada", "[[... remaining 1 wait_ms 0 reset_ms 43... shadow 0]]",
+	"CL.EXPLAIN d user=ada", "[[... remaining 1 wait_ms 0 reset_ms 43... shadow 0 used 1]]",
 	"CL.CHECK d user=ada", checkAllowed,
 	"CL.CHECK d user=ada", checkDenied,
 	"cl.explain d plan=Free and user=ada AND ip=::1 AND trial=x AND blocked=1",
-	`[[index 0 reason matching stopped at "plan=Free": ... letter case] [index 1 ... remaining 0 wait_ms 43... reset_ms 86... shadow 0] ` +
-		"[index 2 ... key cl:log:d:ip=%3A%3A1 algorithm log limit 3 remaining 2 wait_ms 0 ...] [index 3 ... remaining 0 wait_ms 86... shadow 1] " +
-		"[index 4 ... limit 0 remaining 0 wait_ms -1 reset_ms 0 shadow 0]]",
+	`[[index 0 reason matching stopped at "plan=Free": ... letter case] [index 1 ... remaining 0 wait_ms 43... reset_ms 86... shadow 0 used 2] ` +
+		"[index 2 ... key cl:log:d:ip=%3A%3A1 algorithm log limit 3 remaining 2 wait_ms 0 ...] [index 3 ... remaining 0 wait_ms 86... shadow 1 used 1] " +
+		"[index 4 ... limit 0 remaining 0 wait_ms -1 reset_ms 0 shadow 0 used 0]]",
 	"CL.RESET d user=ada AND user=ada AND ip=::1 AND user=bob AND plan=Free AND blocked=1", "2",
 	"CL.CHECK d user=ada", "[0 2 1 ...]",
 	"CL.EXPLAIN d trial=x", "[[... remaining 0 ...]]",
@@ -60,7 +60,7 @@ var explainAndReset = []string{
 	"CL.CHECK d every=1 COST 2", checkAllowed,
 	"CL.EXPLAIN d every=1", "[" + strings.TrimSpace(strings.Repeat("[index 0 ... remaining 3 wait_ms 0 ...] ", 6)) + "]",
 	"CL.RESET d every=1", "6",
-	"CL.EXPLAIN d every=1", "[" + strings.TrimSpace(strings.Repeat("[index 0 ... remaining 5 wait_ms 0 reset_ms 0 shadow 0] ", 6)) + "]",
+	"CL.EXPLAIN d every=1", "[" + strings.TrimSpace(strings.Repeat("[index 0 ... remaining 5 wait_ms 0 reset_ms 0 shadow 0 used 0] ", 6)) + "]",
 
 	"CL.EXPLAIN e user=ada", `[[index 0 reason the rules have no domain "e"]]`,
 	"CL.RESET e user=ada", "0",

@@ -26,12 +26,15 @@ type Command struct {
 	parse func(args []string, set *rules.Set, c *engine.Call) error
 	// reply appends the verdicts, in a form that is the same in RESP2 and RESP3.
 	reply func(dst []byte, c *engine.Call) []byte
-	// report takes its place for a command that inspects or resets limits: see engine.Admin.
+	// report takes its place for a command that inspects, resets or overrides limits: see engine.Admin.
 	report func(c *engine.Call) resp.Value
 	// errorPrefix starts errors that have no code of Redis's.
 	errorPrefix string
 	// leased says that --sync-interval covers it.
 	leased bool
+	// Overrides says that it changes what rules make of a request. So its call must be
+	// decided before a door reads another kind of command.
+	Overrides bool
 }
 
 var table = []*Command{
@@ -49,6 +52,11 @@ var table = []*Command{
 	{Command: module.Command{Name: "cl.release", Keyed: true}, parse: parseRelease, reply: replyRelease, errorPrefix: "ERR "},
 	{Command: module.Command{Name: "cl.explain", Inspects: true}, parse: parseExplain, report: reportExplain, errorPrefix: "ERR "},
 	{Command: module.Command{Name: "cl.reset"}, parse: parseReset, report: reportReset, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.override"}, parse: parseOverride, report: reportOK, errorPrefix: "ERR ", Overrides: true},
+	{Command: module.Command{Name: "cl.ban"}, parse: parseBan, report: reportOK, errorPrefix: "ERR ", Overrides: true},
+	{Command: module.Command{Name: "cl.lift"}, parse: parseLift, report: reportLift, errorPrefix: "ERR ", Overrides: true},
+	{Command: module.Command{Name: "cl.overrides", Inspects: true}, parse: parseOverrides, report: reportListing, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.usage", Inspects: true}, parse: parseUsage, report: reportListing, errorPrefix: "ERR "},
 }
 
 // Described is the table, and CL.TOP, as COMMAND shows them.

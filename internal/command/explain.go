@@ -13,10 +13,14 @@ import (
 
 // This file is CL.EXPLAIN and CL.RESET, which name limits as CL.CHECK does.
 
+func errNeedsRules(name string) error {
+	return argumentError("ERR " + name + " needs rules: start cellproxy with --rules")
+}
+
 // readDescriptors reads "name=value... [AND ...]" after a domain, for the named command.
 func readDescriptors(name string, args []string, set *rules.Set) ([][]rules.Entry, error) {
 	if set == nil {
-		return nil, argumentError("ERR " + name + " needs rules: start cellproxy with --rules")
+		return nil, errNeedsRules(name)
 	}
 	descriptors := [][]rules.Entry{nil}
 	for _, arg := range args[min(1, len(args)):] {
@@ -52,7 +56,11 @@ func parseExplain(args []string, set *rules.Set, c *engine.Call) error {
 func reportExplain(c *engine.Call) resp.Value {
 	var maps []resp.Value
 	for _, s := range rules.Standings(c) {
-		maps = append(maps, describeStanding(&s))
+		described := describeStanding(&s)
+		if s.Record != nil {
+			described.Items = append(described.Items, describeRecord(s.Record.Kind, &s.Record.Terms)...)
+		}
+		maps = append(maps, described)
 	}
 	return resp.Array(maps...)
 }
@@ -72,14 +80,15 @@ func describeStanding(s *rules.Standing) resp.Value {
 	fields := []resp.Value{
 		resp.Bulk("index"), resp.Int(s.Position),
 		resp.Bulk("rule"), resp.Bulk(s.Rule.Label),
-		resp.Bulk("source"), resp.Bulk(s.Rule.Place()),
+		resp.Bulk("source"), resp.Bulk(s.Source),
 		resp.Bulk("key"), resp.Bulk(s.Key),
 		resp.Bulk("algorithm"), resp.Bulk(s.Rule.Algorithm),
 		resp.Bulk("limit"), number(s.Limit),
-		resp.Bulk("remaining"), number(s.Remaining),
+		resp.Bulk("remaining"), number(s.Remaining()),
 		resp.Bulk("wait_ms"), number(wait),
 		resp.Bulk("reset_ms"), number(s.Reset.RoundUp()),
 		resp.Bulk("shadow"), resp.Int(shadow),
+		resp.Bulk("used"), number(s.Used),
 	}
 	if cost := s.Rule.Cost; cost != nil {
 		fields = append(fields, resp.Bulk("cost"), resp.Bulk(cost.Name), resp.Bulk("before"), number(cost.Before))
@@ -108,6 +117,12 @@ func ReportSize(admin *engine.Admin) (size int) {
 	}
 	for _, u := range admin.Unlimited {
 		size += len(u.Reason)
+	}
+	for _, m := range admin.Met {
+		size += len(m.ID) + len(m.Note)
+	}
+	for _, change := range admin.Changes {
+		size += len(change.ID) + len(change.Value)
 	}
 	return size
 }

@@ -61,7 +61,7 @@ func parseSettle(args []string, set *rules.Set, c *engine.Call) error {
 	if err != nil {
 		return err
 	}
-	c.Options = o.Options
+	c.Options, c.FollowsUp = o.Options, true // which no ban stops
 	set.Apply(c, args[0], descriptors, make([]int64, len(descriptors)))
 	s.cost.SettleBy(c, s.amount, time.Now().UnixMilli())
 	return nil

@@ -93,6 +93,10 @@ type Origin struct {
 	Detail string
 	// Position is that of the descriptor which matched, in its request.
 	Position int
+	// Count is the rule's count for each period, or its override's.
+	Count int64
+	// Offender names the ban that a denial brings on the descriptor, if the rule has ban_for.
+	Offender string
 }
 
 // A Rule can name itself in the metrics.
@@ -112,7 +116,11 @@ const (
 	Memory                 // the embedded store
 	Fallback               // the outage policy
 	Lease                  // a local answer, under --sync-interval
+	Ban                    // a ban, which has given the call its verdict before any store
 )
+
+// NeedsStore reports whether the call has anything for a store to decide.
+func (c *Call) NeedsStore() bool { return len(c.Charges) > 0 && c.Source != Ban }
 
 // Reset empties the call, and keeps its memory for the next.
 func (c *Call) Reset() {

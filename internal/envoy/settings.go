@@ -55,6 +55,7 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 		NearLimitRatio: v.ratio("NEAR_LIMIT_RATIO", 0.8), Milliseconds: v.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", false),
 	}
 	s.Service.AllQuotas, s.Service.Strict = s.Rules.AllQuotas, !s.Rules.ChargeAlways
+	s.Rules.Shadow = s.Service.Shadow
 	if socket := v.text("GRPC_UDS", ""); socket != "" {
 		s.GRPC = "unix:" + socket
 	}

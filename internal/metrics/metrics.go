@@ -26,6 +26,7 @@ type Metrics struct {
 	Clients        prometheus.Gauge
 	ClientsClosed  *prometheus.CounterVec // reason
 	RuleDecisions  *prometheus.CounterVec // domain, rule, outcome
+	NearLimit      *prometheus.CounterVec // domain, rule
 	Unmatched      *prometheus.CounterVec // domain
 }
 
@@ -56,6 +57,7 @@ func New(buffered func() float64) *Metrics {
 		Clients:       with.NewGauge(prometheus.GaugeOpts{Name: "clients", Help: "Connected clients."}),
 		ClientsClosed: counters("clients_closed_total", "Clients that the proxy refused or closed.", "reason"),
 		RuleDecisions: counters("rule_decisions_total", "Decisions for each rule.", "domain", "rule", "outcome"),
+		NearLimit:     counters("rule_near_limit_total", "Decisions that a rule allowed with over 80% of its limit used.", "domain", "rule"),
 		ruleReloads:   counters("rule_reloads_total", "Attempts to load changed rules.", "result"),
 		Unmatched:     counters("unmatched_requests_total", "Requests in which no descriptor met any rule.", "domain"),
 		rulesStale:    with.NewGauge(prometheus.GaugeOpts{Name: "rules_stale", Help: "1 if the last reload failed, so that older rules are in force."}),

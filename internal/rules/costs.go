@@ -199,7 +199,8 @@ func (l *loader) concurrent(r *Rule, fields map[string]field) {
 	r.Count, _ = l.integer(fields["concurrent"], 0)
 	r.Concurrent, r.Burst, r.Algorithm = true, r.Count, concurrentAlgorithm
 	r.onOutage = l.outageMode(fields["on_outage"])
-	r.limit, _ = algorithm.NewLimit(permit.Acquire, r.Count, r.Count, PermitLife.Milliseconds()) // permits have no bounds
+	r.counter = permit.Acquire
+	r.limit, _ = algorithm.NewLimit(r.counter, r.Count, r.Count, PermitLife.Milliseconds()) // permits have no bounds
 }
 
 // concurrentAlgorithm stands for the algorithm in a concurrent limit's key.

@@ -30,7 +30,7 @@ var (
 	}}
 	limitSection = section{"rate_limit", "under rate_limit", []string{
 		"unit", "requests_per_unit", "period", "algorithm", "burst", "unlimited", "name", "replaces",
-		"zone", "since", "charge", "on_outage", "cost", "concurrent",
+		"zone", "since", "charge", "on_outage", "cost", "concurrent", "ban_for",
 	}}
 	listedLimitSection = section{"an entry of rate_limits", "in an entry of rate_limits", append(slices.Clip(limitSection.fields), "shadow_mode")}
 	replacesSection    = section{"an entry of replaces", "in an entry of replaces", []string{"name"}}

@@ -45,11 +45,15 @@ func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor)
 		entries, overrides = append(entries, d.Entries), append(overrides, d.Override)
 	}
 	root := s.root(domain)
-	entries = root.respell(entries)
 	matches, positions := make([]Match, len(descriptors)), map[string]int{}
+	if s.denyIfBanned(c, root, domain, entries) {
+		matches[c.Charges[0].Origin.Position].Charges = []int{0}
+		return matches
+	}
+	entries = root.respell(entries)
 	c.Unmatched = root.walk(entries, overrides, func(h hit) {
 		match, cost := &matches[h.position], descriptors[h.position].Cost
-		match.Unlimited = match.Unlimited || h.rule.Unlimited
+		match.Unlimited = match.Unlimited || h.isUnlimited()
 		if !h.counts() {
 			return
 		}

@@ -12,6 +12,7 @@ import (
 // LIMIT is the name of an entry of rate_limits. It has no = or ~, and every part before it has one.
 // A request's own limit has ~UNIT in that place, such as ~minute or ~15minute,
 // unless it shares the rule's counter.
+// A gcra limit under an override adds :~COUNT/BURST.
 // A long VALUE is ~ and its hash, and so are all the entries of a request's own limit if they are long.
 // No value can pass for a hash, since its own ~ is escaped.
 // The algorithm is in the key because a store refuses state that another algorithm wrote.
@@ -50,6 +51,13 @@ func (r *Rule) key(entries []Entry) string {
 		key = appendHash(key[:len(r.keyPrefix)+1], own[1:]) // after the first colon
 	}
 	return string(append(key, r.keySuffix...))
+}
+
+func escape(text string) string { return string(appendEscaped(nil, text)) }
+
+// entryInKey is NAME=VALUE, as a key has it.
+func entryInKey(name, value string) string {
+	return string(appendValue(append(appendEscaped(make([]byte, 0, 128), name), '='), value))
 }
 
 func appendValue(key []byte, value string) []byte {

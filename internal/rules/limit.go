@@ -56,6 +56,9 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 		l.checkUnlimited(fields)
 		return
 	}
+	if f := fields["ban_for"]; f.present() {
+		r.BanFor = l.banFor(f)
+	}
 	if fields["concurrent"].present() {
 		l.concurrent(r, fields)
 		return
@@ -73,6 +76,7 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 	r.Burst = r.Count
 	if burst := fields["burst"]; burst.present() {
 		r.Burst, _ = l.integer(burst, 1)
+		r.hasBurst = true
 		if r.Algorithm != "gcra" {
 			l.fail(burst.line, "burst works only with gcra", "set algorithm to gcra, or remove burst")
 		}
@@ -84,6 +88,7 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 	if r.Algorithm == calendar.Algorithm.Name {
 		schedule := l.schedule(length, fields)
 		r.limit, r.Unit = calendar.NewLimit(r.Count, schedule), calendarUnitOf(schedule)
+		r.schedule = &schedule
 		r.zoned = fields["zone"].present() || fields["since"].present()
 		return
 	}
@@ -93,6 +98,15 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 	if l.failures == before {
 		l.build(r, fields)
 	}
+}
+
+func (l *loader) banFor(f field) time.Duration {
+	text, ok := l.text(f)
+	length, err := algorithm.ParsePeriod(strings.TrimSpace(text), 1)
+	if ok && err != nil {
+		l.fail(f.line, "ban_for "+quote(text)+" is no length of time", "write a whole number with ms, s, m, h or d, such as 1h, of up to 200 years")
+	}
+	return time.Duration(length) * time.Millisecond
 }
 
 func (l *loader) isMonth(length field) bool {
@@ -126,7 +140,7 @@ func (l *loader) outageMode(f field) *policy.Mode {
 }
 
 func (l *loader) checkUnlimited(fields map[string]field) {
-	for _, name := range []string{"unit", "period", "algorithm", "burst", "zone", "since", "charge", "on_outage", "cost", "concurrent"} {
+	for _, name := range []string{"unit", "period", "algorithm", "burst", "zone", "since", "charge", "on_outage", "cost", "concurrent", "ban_for"} {
 		if f := fields[name]; f.present() && (f.value.Value != "" || len(f.value.Content) > 0) {
 			l.fail(f.line, "an unlimited rule takes no "+name, "remove "+name+" or unlimited")
 		}
@@ -140,7 +154,8 @@ func (l *loader) checkUnlimited(fields map[string]field) {
 // build makes the rule's limit, if its algorithm can serve that.
 func (l *loader) build(r *Rule, fields map[string]field) {
 	var err error
-	r.limit, err = algorithm.NewLimit(catalog.Named(r.Algorithm), r.Count, r.Burst, r.Period.Milliseconds())
+	r.counter = catalog.Named(r.Algorithm)
+	r.limit, err = algorithm.NewLimit(r.counter, r.Count, r.Burst, r.Period.Milliseconds())
 	if bound, ok := errors.AsType[*algorithm.BoundError](err); ok {
 		l.fail(fields[bound.Field].line, bound.Problem, bound.Remedy)
 	}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"log/slog"
 	"sync/atomic"
+
+	"github.com/cellproxy/cellproxy/internal/override"
 )
 
 // A Source supplies the input of live rules. It makes one call of load at a time, and
@@ -38,6 +40,7 @@ type Live struct {
 	log      *slog.Logger
 	reloaded func(ok bool)
 	labels   *labelBook
+	table    *override.Table
 	set      atomic.Pointer[Set]
 }
 
@@ -54,6 +57,12 @@ func (o Options) Follow(source Source, log *slog.Logger, reloaded func(ok bool))
 		return nil, err
 	}
 	return l, nil
+}
+
+// Use puts the rules under the overrides and bans in a table, from now on. It must come before Reload and Watch.
+func (l *Live) Use(table *override.Table) {
+	l.table = table
+	l.set.Store(l.Set().With(table))
 }
 
 // Set returns the rules in force, without locking. A nil Live has none.
@@ -78,7 +87,7 @@ func (l *Live) reload(input Input) error {
 		l.log.Error("rules not reloaded; the old rules stay in force", "path", l.source.String(), "error", err.Error())
 	} else {
 		set := l.Set()
-		l.log.Info("rules reloaded", "path", l.source.String(), "rules", set.Len(), "domains", set.Domains())
+		l.log.Info("rules reloaded", "path", l.source.String(), "rules", set.Len(), "domains", set.Domains(), "digest", set.Digest())
 		// A file cut off between two rules is valid, so all that can be done is to say so.
 		if gone := removed(old, set); len(gone) > 0 {
 			l.log.Warn("the reload removed rules", "removed", len(gone), "domain", gone[0].Domain, "first", gone[0].Label)
@@ -98,7 +107,7 @@ func (l *Live) load(input Input) error {
 	for _, w := range warnings {
 		l.log.Warn("rules loaded with a warning", "problem", w.String())
 	}
-	l.set.Store(set)
+	l.set.Store(set.With(l.table))
 	return nil
 }
 

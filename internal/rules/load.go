@@ -2,6 +2,8 @@ package rules
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,6 +39,8 @@ type Options struct {
 	AllQuotas bool
 	// CalendarMonths makes a plain "unit: month" a calendar month in UTC.
 	CalendarMonths bool
+	// Shadow says that no denial is enforced, so that ban_for must ban nobody.
+	Shadow bool
 	// KeyPrefix starts every key.
 	KeyPrefix string
 }
@@ -104,7 +108,29 @@ func (s Input) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	if err := l.errors.err(); err != nil {
 		return nil, warnings, err
 	}
+	for _, root := range l.set.domains {
+		root.listKeys()
+	}
+	l.set.digest = s.digest()
 	return l.set, warnings, nil
+}
+
+func (s Input) digest() string {
+	sum := sha256.New()
+	for _, f := range s.Files {
+		sum.Write(f.Data)
+	}
+	const shownBytes = 6
+	return hex.EncodeToString(sum.Sum(nil)[:shownBytes])
+}
+
+func (root *domainRoot) listKeys() {
+	keys := map[string]bool{}
+	root.noteKeys(keys)
+	for key := range root.sources {
+		keys[key] = true
+	}
+	root.keys = slices.Collect(maps.Keys(keys))
 }
 
 func (l *loader) warn(line int, cause, remedy string) {
@@ -190,6 +216,7 @@ func (l *loader) define(root *domainRoot, line int) *domainRoot {
 	}
 	l.defined[l.domain] = l.here(line)
 	root.name, l.set.domains[l.domain] = l.domain, root
+	root.escapedName, root.ban = escape(l.domain), &Rule{Domain: l.domain, Label: banLabel}
 	return root
 }
 

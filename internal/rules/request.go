@@ -33,6 +33,9 @@ func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64
 		c.Unmatched = UnknownDomain
 		return
 	}
+	if s.denyRequestIfBanned(c, root, r) {
+		return
+	}
 	c.Unmatched = root.name
 	// Each reading is walked apart, so that a rule of one cannot replace a rule of another.
 	for more := true; more; more = reader.nextReading() {
@@ -74,29 +77,34 @@ func (n *node) describe(given func(*choice) string, how requestReading, above []
 	return descriptors
 }
 
-// read gives a value the one spelling that its source has, and picks its descriptor.
+// read spells a value, and picks its descriptor.
 func (c *choice) read(text string, how requestReading) (value string, picked *node) {
-	value = text
-	switch c.part.Kind {
-	case Client:
-		if client, isAddress := clientip.Of(text); isAddress {
-			value = client
-		}
-	case Method:
-		value = strings.ToUpper(text)
-	case Bearer:
-		value = bearerValue(text)
-	case Constant:
-		value = c.part.Name
-	case Host:
-		value = cleanHost(text)
-	case Path:
-		value = cleanPath(text, how)
-		if value != "" {
-			return c.pickPath(value, c.pick(value))
-		}
+	value = c.part.spell(text, how)
+	if c.part.Kind == Path && value != "" {
+		return c.pickPath(value, c.pick(value))
 	}
 	return value, c.pick(value)
+}
+
+// spell gives a value the one spelling that it has in a part.
+func (p Part) spell(text string, how requestReading) string {
+	switch p.Kind {
+	case Client:
+		if client, isAddress := clientip.Of(text); isAddress {
+			return client
+		}
+	case Method:
+		return strings.ToUpper(text)
+	case Bearer:
+		return bearerValue(text)
+	case Constant:
+		return p.Name
+	case Host:
+		return cleanHost(text)
+	case Path:
+		return cleanPath(text, how)
+	}
+	return text
 }
 
 // respell reads a caller's own entries as those of an HTTP request would be read, so

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/algorithm/calendar"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
+	"github.com/cellproxy/cellproxy/internal/override"
 )
 
 // An Entry is one name=value pair of a request's descriptor.
@@ -23,10 +25,11 @@ type Rule struct {
 	keySuffix string
 	limit     algorithm.Limit
 	replaces  []string
-	Cost      *Cost // nil if the rule is charged the request's own
-	next      *Rule // in the descriptor's rate_limits
-	listed    bool  // it is an entry of rate_limits
-	forced    bool  // charge: always
+	BanFor    time.Duration // 0 unless a denial bans the descriptor
+	Cost      *Cost         // nil if the rule is charged the request's own
+	next      *Rule         // in the descriptor's rate_limits
+	listed    bool          // it is an entry of rate_limits
+	forced    bool          // charge: always
 	Unlimited bool
 	// Concurrent says that Count is of the requests being served at once, each of which holds a permit.
 	Concurrent bool
@@ -48,6 +51,10 @@ type Rule struct {
 
 	onOutage *policy.Mode
 	labels   *labelBook
+	// counter or schedule is for making the limit again with other numbers.
+	counter  *algorithm.Algorithm
+	schedule *calendar.Schedule
+	hasBurst bool
 	zoned    bool // it has a zone or a since
 	written  origin
 	path     []*node // its descriptor's
@@ -70,6 +77,8 @@ type Set struct {
 	rules   []*Rule
 	costs   map[ruleName]*Cost
 	labels  *labelBook
+	table   *override.Table // nil where there are no overrides or bans
+	digest  string
 
 	answersInOutage bool
 }
@@ -80,6 +89,11 @@ type domainRoot struct {
 	name    string
 	options Options
 	sources map[string]source // by key
+	keys    []string          // those with a source, and those of the descriptors at any depth
+
+	escapedName string
+	table       *override.Table // its Set's
+	ban         *Rule
 }
 
 // root returns nil for an unknown domain.
@@ -136,6 +150,9 @@ func (s *Set) Domains() int {
 // DomainNames returns the domains in alphabetical order.
 func (s *Set) DomainNames() []string { return slices.Sorted(maps.Keys(s.domains)) }
 
+// Digest names the text that the rules were loaded from, whatever its files were called.
+func (s *Set) Digest() string { return s.digest }
+
 // Rules returns every rule, in the order of the files.
 func (s *Set) Rules() []*Rule { return slices.Clone(s.rules) }
 
@@ -151,6 +168,16 @@ func (n *node) firstRule() *Rule {
 		return nil
 	}
 	return &n.rule
+}
+
+// noteKeys adds the key of each descriptor under n.
+func (n *node) noteKeys(keys map[string]bool) {
+	for _, c := range n.choices {
+		keys[c.key] = true
+		for _, child := range c.all {
+			child.noteKeys(keys)
+		}
+	}
 }
 
 // adopt adds a child, unless a sibling has its key and value: then it returns that sibling.

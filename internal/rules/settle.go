@@ -85,7 +85,7 @@ func (cost *Cost) Settle(decided *engine.Call, o Outcome, chargedAt, now int64) 
 		}
 		amount := final
 		if cost.After.Kind != AfterBytes { // those are counted, and not reported
-			whole := max(charge.Limit.Capacity, charge.Origin.Rule.(*Rule).Count)
+			whole := max(charge.Limit.Capacity, charge.Origin.Count)
 			amount = min(amount, max(mostLimits*whole, charge.Cost))
 		}
 		switch age := now - chargedAt; {

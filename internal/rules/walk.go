@@ -1,6 +1,9 @@
 package rules
 
-import "github.com/cellproxy/cellproxy/internal/engine"
+import (
+	"github.com/cellproxy/cellproxy/internal/algorithm"
+	"github.com/cellproxy/cellproxy/internal/engine"
+)
 
 // This file is the one walk of the rules. Every door, and CL.EXPLAIN, learn from it
 // which limits apply. They differ only in what they make of each.
@@ -16,7 +19,26 @@ type hit struct {
 	// key is empty if the rule does not apply, because it is unlimited or replaced.
 	key        string
 	replacedBy *Rule
+
+	// limit and count are the rule's, or those of the override that overrideID names.
+	limit      algorithm.Limit
+	count      int64
+	overrideID string
+	// offender names the ban that a denial would bring on.
+	offender string
 }
+
+// aim gives a hit that applies its key and its limit. key is the one that it has with no override.
+func (root *domainRoot) aim(h *hit, key string) {
+	h.key, h.limit, h.count = key, h.rule.limit, h.rule.Count
+	// A request's own limit has no path, and takes the place of overrides too.
+	if stored := root.stored(); stored != nil && h.rule.path != nil {
+		h.applyOverride(stored)
+	}
+}
+
+// isUnlimited reports whether the rule is, or its override.
+func (h hit) isUnlimited() bool { return h.rule.Unlimited || h.overrideID != "" && h.key == "" }
 
 // walk visits each rule that a request reaches, in the order of its descriptors. Those
 // must have been respelled. overrides is nil, or has each descriptor's own limit, if any.
@@ -43,7 +65,10 @@ func (root *domainRoot) walk(descriptors [][]Entry, overrides []*Override, visit
 		for rule := first; rule != nil; rule = rule.next {
 			h := hit{position: i, rule: rule, replacedBy: replacers[rule.Name]}
 			if !rule.Unlimited && h.replacedBy == nil {
-				h.key = rule.key(descriptors[i])
+				root.aim(&h, rule.key(descriptors[i]))
+			}
+			if rule.BanFor > 0 && !root.options.Shadow {
+				h.offender = root.offender(descriptors[i])
 			}
 			visit(h)
 		}
@@ -110,11 +135,13 @@ func (r *Rule) costFor(own int64) int64 {
 
 // addTo adds the hit's charge to a call. descriptors are those that were walked.
 func (h hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Charge {
-	charge := c.Add(h.key, h.rule.limit, 0)
+	charge := c.Add(h.key, h.limit, 0)
 	charge.SetSignedCost(h.rule.costFor(cost))
 	charge.Limit.Carry = true // another proxy may have another version of the rule
 	charge.Shadow, charge.Force = h.rule.Shadow, h.rule.forced
-	charge.Origin = engine.Origin{Rule: h.rule, Detail: h.rule.detail(descriptors[h.position]), Position: h.position}
+	charge.Origin = engine.Origin{
+		Rule: h.rule, Detail: h.rule.detail(descriptors[h.position]), Position: h.position, Count: h.count, Offender: h.offender,
+	}
 	return charge
 }
 
@@ -122,8 +149,13 @@ func (h hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Ch
 // order of its descriptors. It leaves out descriptors that are unmatched, unlimited,
 // concurrent or replaced. costs has each descriptor's, negative for a refund. Descriptors that come
 // to one key are charged once, at the highest of their costs. It keeps none of its arguments.
+//
+// Here and in the other ways to apply rules, a banned request gets one charge, which has its verdict: see Call.NeedsStore.
 func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs []int64) {
 	root := s.root(domain)
+	if s.denyIfBanned(c, root, domain, descriptors) {
+		return
+	}
 	descriptors = root.respell(descriptors)
 	c.Unmatched = root.walk(descriptors, nil, func(h hit) {
 		if !h.counts() {

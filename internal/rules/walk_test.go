@@ -65,7 +65,7 @@ func TestCheckExplainResetAndGatewaysAgree(t *testing.T) {
 				if s.Rule == nil {
 					misses++
 				} else if !slices.ContainsFunc(explained, func(c engine.Charge) bool { return c.Key == s.Key }) {
-					explained = append(explained, engine.Charge{Key: s.Key, Origin: engine.Origin{Rule: s.Rule, Position: s.Position}})
+					explained = append(explained, engine.Charge{Key: s.Key, Origin: engine.Origin{Rule: s.Rule, Position: s.Position, Count: s.Rule.Count}})
 				}
 			}
 			limits += len(explained)

@@ -184,6 +184,9 @@ func flush(all bool) func(*backend, []string) {
 				b.store.Use(db, (*keyspace.Space).Flush)
 			}
 		}
+		if all || b.session.Identity.DB == 0 {
+			b.store.Overrides.Clear()
+		}
 		b.reply(session.OK)
 	}
 }

@@ -94,7 +94,7 @@ func (b *backend) Serve(name []byte, req *resp.Request) error {
 	limiter := command.Find(name)
 	if limiter != nil && req.Left == 0 && b.session.Plain() {
 		b.add(limiter, req)
-		if len(b.calls.List) == keyspace.PrefetchKeys {
+		if len(b.calls.List) == keyspace.PrefetchKeys || limiter.Overrides {
 			b.decide()
 		}
 		return nil

@@ -50,7 +50,7 @@ func (s *Service) respond(request *rls.RateLimitRequest, c *engine.Call, matches
 		response.DynamicMetadata = metadataOf(request, c, matches, response.Statuses)
 	}
 
-	passesAsQuota := s.AllQuotas && slices.ContainsFunc(matches, isUnmatched)
+	passesAsQuota := s.AllQuotas && c.Source != engine.Ban && slices.ContainsFunc(matches, isUnmatched)
 	if allowed || passesAsQuota {
 		return response, false
 	}
@@ -100,7 +100,7 @@ func reported(c *engine.Call, m rules.Match) *engine.Charge {
 
 func statusOf(charge *engine.Charge, allowed bool) *descriptorStatus {
 	status := &descriptorStatus{
-		Code: ok, CurrentLimit: limitOf(ruleOf(charge)), DurationUntilReset: &durationpb.Duration{Seconds: seconds(untilReset(charge))},
+		Code: ok, CurrentLimit: limitOf(charge), DurationUntilReset: &durationpb.Duration{Seconds: seconds(untilReset(charge))},
 	}
 	switch {
 	case charge.Verdict.Denied && !charge.Shadow:
@@ -122,8 +122,9 @@ var units = map[string]rls.RateLimitResponse_RateLimit_Unit{
 	"month": rls.RateLimitResponse_RateLimit_MONTH, "year": rls.RateLimitResponse_RateLimit_YEAR,
 }
 
-func limitOf(rule *rules.Rule) *rls.RateLimitResponse_RateLimit {
-	limit := &rls.RateLimitResponse_RateLimit{Name: rule.Name, RequestsPerUnit: clamp(rule.Count), Unit: units[rule.Unit.Name]}
+func limitOf(charge *engine.Charge) *rls.RateLimitResponse_RateLimit {
+	rule := ruleOf(charge)
+	limit := &rls.RateLimitResponse_RateLimit{Name: rule.Name, RequestsPerUnit: clamp(charge.Origin.Count), Unit: units[rule.Unit.Name]}
 	if rule.Unit.Multiple > 1 {
 		limit.UnitMultiplier = wrapperspb.UInt32(clamp(rule.Unit.Multiple))
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/override"
 )
 
 // MaxLimits is the most buckets, or descriptors, in one call.
@@ -53,6 +54,9 @@ type Traits struct {
 	Unguarded bool
 	// Shards is nil if the keys are on one server.
 	Shards Shards
+	// Overrides or Redis is where the store keeps overrides and bans.
+	Overrides *override.Table
+	Redis     override.Redis
 }
 
 // A RequestOrigin is the Origin.Rule of each charge in a call that a gcra.Request can

@@ -18,7 +18,7 @@ func Describe(c *engine.Call) (d Decision, limited bool) {
 	}
 	charge := &c.Charges[binding]
 	d = Decision{
-		Allowed: c.Allowed(), Policy: policyOf(charge), Remaining: charge.Verdict.Remaining,
+		Allowed: c.Allowed(), Banned: c.Source == engine.Ban, Policy: policyOf(charge), Remaining: charge.Verdict.Remaining,
 		RetryAfter: c.Wait().Duration(), ResetAfter: charge.Verdict.Reset.Duration(), Interval: time.Duration(charge.Limit.Interval),
 	}
 	for i := range c.Charges {

@@ -50,7 +50,7 @@ func (p *Policy) label() string { return url.QueryEscape(p.Name) }
 
 // A Decision describes the limit that binds a request.
 type Decision struct {
-	Allowed                bool
+	Allowed, Banned        bool
 	Policy                 Policy
 	Remaining              int64
 	RetryAfter, ResetAfter time.Duration

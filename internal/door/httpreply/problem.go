@@ -30,6 +30,9 @@ func Deny(w http.ResponseWriter, status int, d *Decision) {
 		w.Header().Set("Retry-After", decimal(wait))
 		q.RetryAfter = &wait
 		detail = fmt.Sprintf("The rate limit is used up. Try again in %d s.", wait)
+		if d.Banned {
+			detail = fmt.Sprintf("This caller is banned. Try again in %d s.", wait)
+		}
 	}
 	write(w, status, problem{Status: http.StatusTooManyRequests, Detail: detail, quota: q})
 }

@@ -113,7 +113,7 @@ func (s *sender) failWithOutage(request *engine.Request) {
 	s.session().Modifier = nil
 	request.Exact = !s.trustedWhileAway()
 	for _, c := range request.Calls {
-		if len(c.Charges) > 0 {
+		if c.NeedsStore() {
 			c.Source, c.Err = engine.Redis, s.outage
 		} else if request.Exact && c.Err == nil {
 			c.Err = s.outage // such a client is not told which rules there are

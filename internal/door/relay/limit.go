@@ -11,6 +11,12 @@ import (
 
 // limit serves a limiter command.
 func (s *sender) limit(limiter *command.Command, req *resp.Request) error {
+	if !limiter.Overrides && s.laneCalls.endsInOverride() {
+		if err := s.Flush(); err != nil {
+			return err
+		}
+		s.refresh()
+	}
 	if err := s.connectForCall(); err != nil {
 		return err
 	}
@@ -86,7 +92,8 @@ func (s *sender) route(limiter *command.Command, c *engine.Call, key *string) er
 
 func (s *sender) factsOf(c *engine.Call, key *string) facts {
 	f := facts{
-		hasCharges:    len(c.Charges) > 0,
+		hasCharges:    c.NeedsStore(),
+		overrides:     c.Admin != nil && c.Admin.Changes != nil,
 		badArguments:  c.Err != nil && key != nil,
 		connected:     s.redis != nil,
 		plain:         s.session().Plain(),
@@ -117,9 +124,14 @@ func (s *sender) addLaneCall(limiter *command.Command) error {
 	}
 	waiting.positions = append(waiting.positions, position{len(out.request), len(out.replies), limiter})
 	out.mergeFrom, s.unconfirmed.callsInPlace = len(out.replies), 0
-	// An Admin's reply can be large, so such calls do not pile up.
-	if calls := waiting.list(); len(calls) < batch.MaxJobWeight && calls[len(calls)-1].Admin == nil {
+	// A report can be large, so such calls do not pile up.
+	if calls := waiting.list(); len(calls) < batch.MaxJobWeight && (calls[len(calls)-1].Admin == nil || limiter.Overrides) {
 		return nil
 	}
 	return s.Flush()
+}
+
+// endsInOverride reports whether the last call is one that sets or lifts an override or a ban.
+func (l *laneCalls) endsInOverride() bool {
+	return !l.empty() && l.positions[len(l.positions)-1].command.Overrides
 }

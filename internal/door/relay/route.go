@@ -25,6 +25,8 @@ const maxInPlace = 32
 type facts struct {
 	// Of the call:
 	hasCharges bool
+	// overrides says that the calls after it should not be read until it is decided.
+	overrides bool
 	// badArguments is for a call that names a key, and so could be refused by
 	// Redis for a reason that comes first, such as READONLY.
 	badArguments bool
@@ -54,6 +56,8 @@ func chooseRoute(f facts) route {
 		return inPlace
 	case free:
 		return byLane
+	case f.overrides && f.behind && f.mayWait:
+		return afterReplies
 	case !f.hasCharges:
 		return inTurn
 	case f.behind && f.mayWait && (f.elsewhere || f.callsInPlace == maxInPlace):

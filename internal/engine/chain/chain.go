@@ -1,6 +1,6 @@
 // Package chain joins the engine's steps, as the proxy's doors use them:
 //
-//	door ─► local answers ─► store ─► outage policy ─► meter ─► door
+//	door ─► local answers ─► store ─► outage policy ─► ban_for ─► meter ─► door
 package chain
 
 import (
@@ -8,9 +8,10 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine/lease"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
+	"github.com/cellproxy/cellproxy/internal/override"
 )
 
-// A Chain is an engine.Store that also takes calls with no charges, which only the meter sees.
+// A Chain is an engine.Store that also takes calls that need no store.
 type Chain struct {
 	// Store is Redis or memory, behind the Leases if there are any.
 	Store engine.Store
@@ -21,6 +22,14 @@ type Chain struct {
 	// Trusted reports whether the Policy may answer a caller, whose rights the Store could not judge.
 	Trusted func(engine.Credentials) bool
 	Meter   *meter.Meter
+
+	// The rest are nil without rules.
+
+	// Decided is shown each call after the Policy, and starts any ban that it has earned.
+	Decided func(*engine.Call)
+	// Overrides and ScanKeys serve the calls of an engine.Admin, with a caller's rights.
+	Overrides func(engine.Credentials) override.Store
+	ScanKeys  func(caller engine.Identity, pattern, cursor string) (next string, keys []string, err error)
 }
 
 // Decide takes calls through every step.
@@ -29,13 +38,26 @@ func (c *Chain) Decide(r *engine.Request) { c.DecideIn(c.Store, r) }
 // DecideIn is Decide with another store, such as the view of memory that a transaction has locked.
 func (c *Chain) DecideIn(store engine.Store, r *engine.Request) {
 	all := r.Calls
-	if r.Calls = withCharges(all); len(r.Calls) > 0 {
+	if r.Calls = needingStore(all); len(r.Calls) > 0 {
 		store.Decide(r)
 		if c.Policy != nil {
 			c.Policy.Apply(store, r, c.Trusted)
 		}
 	}
-	r.Calls = all
+	c.conclude(store, r, all)
+}
+
+// conclude takes a request that has only its calls for the store, and gives it all of them back.
+func (c *Chain) conclude(store engine.Store, r *engine.Request, all []*engine.Call) {
+	if c.Decided != nil {
+		for _, call := range r.Calls {
+			c.Decided(call)
+		}
+	}
+	skippedSome := len(r.Calls) < len(all)
+	if r.Calls = all; skippedSome {
+		c.administer(store, r)
+	}
 	c.Meter.Count(r)
 }
 
@@ -43,15 +65,14 @@ func (c *Chain) DecideIn(store engine.Store, r *engine.Request) {
 // ran them on a client's own connection. It takes them through the steps after the store.
 func (c *Chain) Finish(r *engine.Request) {
 	all := r.Calls
-	r.Calls = withCharges(all)
+	r.Calls = needingStore(all)
 	if c.Leases != nil {
 		c.Leases.ForgetOutdated(r.Identity, r.Calls)
 	}
 	if c.Policy != nil {
 		c.Policy.Apply(c.Store, r, c.Trusted)
 	}
-	r.Calls = all
-	c.Meter.Count(r)
+	c.conclude(c.Store, r, all)
 }
 
 // HoldsAnswers reports whether a step may have state of its own for some key. It is cheap.
@@ -71,14 +92,14 @@ func (c *Chain) Forget(id engine.Identity, keys []string, err error) {
 	}
 }
 
-// withCharges allocates only if some calls have charges and others have none.
-func withCharges(calls []*engine.Call) []*engine.Call {
+// needingStore allocates only if some calls do and others do not.
+func needingStore(calls []*engine.Call) []*engine.Call {
 	var kept []*engine.Call
 	for i, c := range calls {
 		switch {
-		case len(c.Charges) == 0 && kept == nil:
+		case !c.NeedsStore() && kept == nil:
 			kept = calls[:i:i]
-		case len(c.Charges) > 0 && kept != nil:
+		case c.NeedsStore() && kept != nil:
 			kept = append(kept, c)
 		}
 	}

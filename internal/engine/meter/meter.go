@@ -13,7 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-var sources = [...]string{engine.None: "none", engine.Redis: "redis", engine.Memory: "memory", engine.Fallback: "fallback", engine.Lease: "lease"}
+var sources = [...]string{
+	engine.None: "none", engine.Redis: "redis", engine.Memory: "memory", engine.Fallback: "fallback", engine.Lease: "lease", engine.Ban: "ban",
+}
 
 type outcome uint8
 
@@ -122,5 +124,13 @@ func (m *Meter) countRules(c *engine.Call) {
 		}
 		domain, rule := charge.Origin.Rule.Labels(charge.Origin.Detail)
 		m.metrics.RuleDecisions.WithLabelValues(domain, rule, outcome).Inc()
+		if isNearLimit(charge) && c.Source != engine.Fallback {
+			m.metrics.NearLimit.WithLabelValues(domain, rule).Inc()
+		}
 	}
+}
+
+// isNearLimit reports whether a limit had room for a charge, and has under a fifth left.
+func isNearLimit(charge *engine.Charge) bool {
+	return !charge.Verdict.Denied && charge.Cost > 0 && 5*charge.Verdict.Remaining < charge.Limit.Capacity
 }

@@ -2,9 +2,11 @@
 package memory
 
 import (
+	"strconv"
 	"sync"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/override"
 	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 )
 
@@ -19,6 +21,9 @@ type Store struct {
 }
 
 type databases struct {
+	// Overrides are apart from the keys, and do not count against the cap on those.
+	Overrides override.Table
+
 	budget *keyspace.Budget
 	spaces [Databases]func() *keyspace.Space
 	// turn is shared by single operations, and a transaction's alone.
@@ -53,6 +58,17 @@ func (s *Store) Use(db int, operation func(*keyspace.Space)) {
 // Space returns a database's keys with no regard for transactions. It is for work
 // that takes too long to keep one waiting, since every call would wait behind that.
 func (s *Store) Space(db int) *keyspace.Space { return s.spaces[db]() }
+
+// ScanKeys is for engine.Keeper. It returns keys whatever the pattern, and a cursor is the number of a shard.
+func (s *Store) ScanKeys(caller engine.Identity, _, cursor string) (next string, keys []string, err error) {
+	const pageSize = 1000
+	shard, err := strconv.Atoi(cursor)
+	if err != nil || shard < 0 {
+		return "", nil, override.ErrCursor
+	}
+	shard, keys = s.Space(caller.DB).Keys(shard, pageSize)
+	return strconv.Itoa(shard), keys, nil
+}
 
 // Decide implements engine.Store.
 func (s *Store) Decide(r *engine.Request) {

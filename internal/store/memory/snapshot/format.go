@@ -20,8 +20,10 @@ import (
 
 const (
 	// title is followed by the version.
-	title   = "cellproxy snapshot "
-	version = 1
+	title = "cellproxy snapshot "
+	// The first format has keys alone. The second starts with overrides and bans, and is written only
+	// if there are some, so that an older release can load any other file.
+	keysOnly, withOverrides = 1, 2
 	// savedPrefix is followed by the Unix time in milliseconds at which the save began.
 	savedPrefix = "saved "
 )

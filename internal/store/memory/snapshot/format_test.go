@@ -121,7 +121,7 @@ func TestAFileWithARightChecksumIsStillChecked(t *testing.T) {
 	const header = "ECHO 'cellproxy snapshot 1'\nECHO 'saved 1'\n"
 	const selected, expiry = header + "SELECT 0\n", "\nPEXPIREAT secret 7258118400000"
 	for lines, want := range map[string]string{
-		"ECHO 'cellproxy snapshot 2'\nECHO more":             "is in format 2, and this release reads only format 1",
+		"ECHO 'cellproxy snapshot 3'\nECHO more":             "is in format 3, and this release reads only formats 1 and 2",
 		"ECHO hello":                                         "at command 1: " + errUnexpected.Error(),
 		"ECHO 'cellproxy snapshot 1'":                        errSyntax.Error(),
 		header + "SELECT 16":                                 "at command 3: " + errUnexpected.Error(),

@@ -23,13 +23,15 @@ var (
 type versionError int64
 
 func (v versionError) Error() string {
-	return fmt.Sprintf("is in format %d, and this release reads only format %d", int64(v), version)
+	return fmt.Sprintf("is in format %d, and this release reads only formats %d and %d", int64(v), keysOnly, withOverrides)
 }
 
 // contents says what a file held.
 type contents struct {
 	saved         time.Time
 	keys, expired int64
+	// damaged counts the overrides and bans that were skipped.
+	damaged int
 	// shift is negative if the file was saved later than it is now.
 	shift algorithm.Shift
 }
@@ -85,13 +87,16 @@ func (r *reader) readHeader() error {
 	if err != nil {
 		return err
 	}
-	if format != version {
+	if format != keysOnly && format != withOverrides {
 		return versionError(format)
 	}
 	saved, err := r.echoedNumber(savedPrefix)
 	r.saved = time.UnixMilli(saved)
 	// If the clock has gone back since, no time is taken to have passed. Otherwise every debt would grow by the difference.
 	r.shift = min(0, shiftOf(r.now.Sub(r.saved)))
+	if err == nil && format == withOverrides {
+		return r.readOverrides()
+	}
 	return err
 }
 

@@ -98,6 +98,9 @@ func (s *Saver) load() error {
 	}
 	s.took = time.Since(began)
 	s.Log.Info("loaded the snapshot", "file", s.Path, "keys", held.keys, "expired", held.expired, "saved", held.saved, "took", s.took)
+	if held.damaged > 0 {
+		s.Log.Warn("skipped overrides or bans that are damaged: set or lift them again", "file", s.Path, "skipped", held.damaged)
+	}
 	if held.shift != 0 {
 		s.Log.Warn("the snapshot was saved later than it is now, so no time is taken to have passed: check the system's clock")
 	}

@@ -90,8 +90,8 @@ func TestACutOrDamagedFileIsRefusedAndLeftAsItIs(t *testing.T) {
 
 func TestALaterReleasesFileIsNotCalledDamaged(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "limits")
-	check(t, os.WriteFile(path, sealed(encode("ECHO 'cellproxy snapshot 2'")), 0o600))
-	refuses(t, path, "format 2", "run the release that wrote it")
+	check(t, os.WriteFile(path, sealed(encode("ECHO 'cellproxy snapshot 3'")), 0o600))
+	refuses(t, path, "format 3", "run the release that wrote it")
 }
 
 func TestAMissingFileIsAFirstStartButAMissingFolderIsAnError(t *testing.T) {

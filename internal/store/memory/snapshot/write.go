@@ -40,8 +40,15 @@ func newWriter() *writer { return &writer{pending: make([]byte, 0, 2*flushSize)}
 // write writes a whole snapshot, while calls go on. now is the system's clock.
 func (w *writer) write(dst io.Writer, store *memory.Store, now func() time.Time) (keys int64, err error) {
 	w.dst, w.checksum, w.err = dst, 0, nil
+	version := keysOnly
+	if holdsAny(&store.Overrides) {
+		version = withOverrides
+	}
 	w.pending = resp.AppendCommand(w.pending[:0], "ECHO", title+strconv.Itoa(version))
 	w.pending = resp.AppendCommand(w.pending, "ECHO", savedPrefix+strconv.FormatInt(now().UnixMilli(), 10))
+	if version == withOverrides {
+		w.writeOverrides(&store.Overrides)
+	}
 	for db := range memory.Databases {
 		space, before := store.Space(db), keys
 		w.words.Shift = shiftTo(now, space)

@@ -6,6 +6,7 @@
 // All of Redis:
 //
 //	inspect.go     Inspector and Broadcast, for subcommands that serve no clients
+//	commands.go    plain commands with a caller's rights, for overrides and usage
 //	upstream.go    Upstream, which is the engine's store
 //	decide.go      takes each call to its key's node, and follows redirects
 //	sentinel.go    polls the sentinels for the master
@@ -17,6 +18,7 @@
 //
 //	client.go      Conn, the connection for one client's relayed commands
 //	node.go        Node, which joins all that follows, and checks the server's health
+//	borrow.go      lends connections for work that no lane does
 //	lanes.go       finds the lane for a user and a database
 //	lane.go        a lane: a queue of many clients' calls, and one connection for them
 //	pipeline.go    that connection, with several batches in flight

@@ -21,6 +21,7 @@ type Node struct {
 	*idleProbe
 
 	lanes   lanePool
+	spare   spareConns
 	cancel  context.CancelFunc
 	dialing chan struct{} // holds one for each client's connection that is being made
 	clients clientList
@@ -37,6 +38,7 @@ func newNode(up *shared, addr string) *Node {
 	s := newServer(ctx, up, addr)
 	n := &Node{server: s, serverInfo: newServerInfo(&admin{server: s}), idleProbe: &idleProbe{server: s}, cancel: cancel, dialing: make(chan struct{}, maxDialing)}
 	n.lanes = lanePool{info: n.serverInfo, idle: n.idleProbe, lanes: map[laneKey]*lane{}}
+	n.spare.server = s
 	up.spawn(n.monitor)
 	return n
 }
@@ -63,6 +65,7 @@ func (n *Node) monitor() {
 		}
 		n.check()
 		n.lanes.sweep()
+		n.spare.sweep()
 	}
 }
 

@@ -1,0 +1,128 @@
+package override
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// A banIndex finds the bans whose entries are all among a request's, without trying every subset of those.
+type banIndex struct {
+	// names counts the entries of all bans, by their unescaped names.
+	names tally
+	// stems counts the IDs by each of their beginnings that is whole entries, and not all of them.
+	stems tally
+	// networks counts the entries of people's bans that are networks, by their length.
+	networks [129]int
+	lengths  []int // those that it has any of; replaced, and never changed
+}
+
+func newBanIndex() banIndex { return banIndex{names: tally{}, stems: tally{}} }
+
+// add counts a ban in with an n of 1, or out with -1.
+func (x *banIndex) add(kind Kind, id string, n int) {
+	for i := range len(id) {
+		if id[i] == ':' {
+			x.stems.add(id[:i], n)
+		}
+	}
+	SplitID(id, func(name, value string) {
+		x.names.add(name, n)
+		if network, err := netip.ParsePrefix(value); err == nil && kind == Ban {
+			x.addNetwork(network.Bits(), n)
+		}
+	})
+}
+
+func (x *banIndex) addNetwork(length, n int) {
+	x.networks[length] += n
+	if x.networks[length] > 1 {
+		return
+	}
+	x.lengths = nil
+	for length, count := range x.networks {
+		if count > 0 {
+			x.lengths = append(x.lengths, length)
+		}
+	}
+}
+
+// HasBans reports whether the domain has any. d may be nil.
+func (d *Domain) HasBans() bool { return d != nil && d.hasBans.Load() }
+
+// Bans reports whether some ban has an entry with a name. It also returns the lengths of the networks that are banned.
+func (d *Domain) Bans(name string) (named bool, networkLengths []int) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.banIndex.names[name] > 0, d.banIndex.lengths
+}
+
+// A Trait is something that a ban can know a request by.
+type Trait struct {
+	// Entry is NAME=VALUE, escaped.
+	Entry string
+	// Network says that the value is not the request's own, but a network which holds that. Only
+	// a person's ban matches it. Otherwise a caller could give a network as its value, get
+	// that banned by a rule, and so lock everybody in it out.
+	Network bool
+}
+
+// Ban returns the ban that lasts longest, of those in force whose entries are all among the traits. It reorders those.
+func (d *Domain) Ban(traits []Trait) (longest Record, found bool) {
+	if len(traits) == 0 {
+		return longest, false
+	}
+	slices.SortFunc(traits, func(a, b Trait) int { return strings.Compare(a.Entry, b.Entry) })
+	d.mu.RLock()
+	d.search("", slices.Compact(traits), unsaved, &longest)
+	d.mu.RUnlock()
+	return longest, longest.Until != 0 && !longest.EndedBy(d.table.Now())
+}
+
+// search looks for bans, of the kinds up to last, whose ID is the stem and then some of the traits.
+func (d *Domain) search(stem string, traits []Trait, last Kind, longest *Record) {
+	for i, trait := range traits {
+		id, last := stem+trait.Entry, last
+		if trait.Network {
+			last = Ban
+		}
+		for kind := Ban; kind <= last; kind++ {
+			if terms, ok := Decode(kind, d.value(kind, id)); ok && terms.Until > longest.Until {
+				*longest = Record{Name{kind, d.name, id}, terms}
+			}
+		}
+		if d.banIndex.stems[id] > 0 {
+			d.search(id+":", traits[i+1:], last, longest)
+		}
+	}
+}
+
+// BanFor starts a rule's ban, which applies in this process at once. It reports false if the domain has no room for it.
+func (t *Table) BanFor(domain, id string, terms Terms) (banned bool) {
+	c := &Change{Name: Name{BanFor, domain, id}, Value: terms.Encode()}
+	d := t.domainFor(domain)
+	if t.Unsaved == nil {
+		t.Sweep()
+		d.change(c)
+		return !c.Full
+	}
+	d.mu.Lock()
+	waits, hasRoom := d.value(unsaved, id) != "", d.countBeside(BanFor) < MaxBanFor
+	isNew := !waits && hasRoom
+	if isNew {
+		d.put(unsaved, id, c.Value)
+	}
+	d.mu.Unlock()
+	if isNew {
+		t.Unsaved(c)
+	}
+	return waits || hasRoom
+}
+
+// Settle forgets a ban that Unsaved was given. If Redis has taken it, the copy has it from there.
+func (t *Table) Settle(c *Change) {
+	d := t.domainFor(c.Domain)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.put(unsaved, c.ID, "")
+}
