@@ -100,6 +100,10 @@ func TestReplayErrorsNameTheWayOut(t *testing.T) {
 		`--against have no domain "site"`:        {"--rules", sampleProposed, "--against", "../../examples/rules", log},
 		"could be read:":                         {"--rules", sampleProposed, sampleProposed},
 		"the log is empty":                       {"--rules", sampleProposed, replayInput(t, "empty", "")},
+		"The log's columns are time, user":       {"--rules", sampleProposed, log},
+		"--pattern has no named group":           {"--rules", sampleProposed, "--pattern", `(\S+)`, log},
+		"--pattern: error parsing":               {"--rules", sampleProposed, "--pattern", `(?<time>`, log},
+		`--trusted-proxies has "balancer"`:       {"--rules", sampleProposed, "--trusted-proxies", "balancer", log},
 		"is a folder":                            {"--rules", sampleProposed, t.TempDir()},
 		"no such file":                           {"--rules", sampleProposed, log + ".1"},
 		"would count twice":                      {"--rules", sampleProposed, log, log},
@@ -112,6 +116,16 @@ func TestReplayErrorsNameTheWayOut(t *testing.T) {
 	}
 	if kept, _ := os.ReadFile(log); string(kept) != row {
 		t.Errorf("the log is now %q", kept)
+	}
+}
+
+func TestReplayTakesAPatternColumnsAndTrustedProxies(t *testing.T) {
+	t.Parallel()
+	const log = "1738108800 10.0.0.1 for 192.0.2.1 /login\n1738108801 10.0.0.1 for 192.0.2.2 /login\n"
+	got := replayJSON(t, []byte(strings.Repeat(log, 6)), "--rules", sampleProposed, "--trusted-proxies", "10.0.0.0/8, ::1",
+		"--pattern", `^(?<at>\d{1,10}) (?<peer>\S+) for (?<x_forwarded_for>\S+) (?<path>\S+)`, "--column", "time=at", "--column", "ip=peer")
+	if got.Requests != 12 || got.Denied != 2 {
+		t.Errorf("got %+v", got)
 	}
 }
 

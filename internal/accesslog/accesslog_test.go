@@ -2,10 +2,9 @@ package accesslog
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"fmt"
-	"math/rand/v2"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -14,38 +13,33 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-// start is 2025-01-29T00:00:00Z.
-const start = 1738108800
+// midnight is 2025-01-29T00:00:00Z.
+const midnight = 1738108800
 
-func open(texts ...string) (*Reader, error) {
-	var logs []Log
-	for i, text := range texts {
-		logs = append(logs, Log{string(rune('a' + i)), strings.NewReader(text)})
+// read returns copies of a log's entries.
+func read(text string, options Options) (entries []*Entry, skipped Skipped, err error) {
+	r, err := Open(Log{"a", strings.NewReader(text)}, options)
+	if err != nil {
+		return nil, skipped, err
 	}
-	return NewReader(logs)
-}
-
-func drain(r *Reader) (entries []*Entry, err error) {
 	for {
 		e, err := r.Next()
 		if e == nil {
-			return entries, err
+			return entries, r.Skipped, err
 		}
-		entries = append(entries, e)
+		kept := *e
+		kept.names, kept.values = slices.Clone(e.names), slices.Clone(e.values)
+		entries = append(entries, &kept)
 	}
 }
 
-func readAll(t *testing.T, texts ...string) ([]*Entry, Skipped) {
+func readAll(t *testing.T, text string) ([]*Entry, Skipped) {
 	t.Helper()
-	r, err := open(texts...)
+	entries, skipped, err := read(text, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	entries, err := drain(r)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return entries, r.Skipped
+	return entries, skipped
 }
 
 func zipped(text string) string {
@@ -67,7 +61,7 @@ func TestTimesAsLogsWriteThem(t *testing.T) {
 		"1738108800123": 123 * time.Millisecond, "1738108800001.5": 1500 * time.Microsecond,
 		"1738108800000007": 7 * time.Microsecond, "1738108800000000007": 7,
 	} {
-		if got, err := parseTime(text); err != nil || got != start*1e9+int64(past) {
+		if got, err := parseTime(text); err != nil || got != midnight*1e9+int64(past) {
 			t.Errorf("%s: got %v, %v", text, time.Unix(0, got).UTC(), err)
 		}
 	}
@@ -81,24 +75,41 @@ func TestTimesAsLogsWriteThem(t *testing.T) {
 	}
 }
 
-func TestAccessLines(t *testing.T) {
-	const at = " [29/Jan/2025:00:00:00 +0000] "
-	for line, want := range map[string]Entry{
-		`192.0.2.1 - -` + at + `"GET /a?b=c HTTP/1.1" 200 5`:                 {Method: "GET", Target: "/a?b=c"},
-		`192.0.2.1 - a [b] c` + at + `"GET /a b HTTP/1.0" 401 5 "-" "-"`:     {Method: "GET", Target: "/a b"},
-		`192.0.2.1 - -` + at + `"GET /" 200 5 "http://r/" "curl/8" "x" 0.01`: {Method: "GET", Target: "/", Referer: "http://r/", UserAgent: "curl/8"},
-		`192.0.2.1 - -` + at + `"GET /\"\xC3\xA9 HTTP/2.0" 200 5 "\\" "\"a\q"`: {
-			Method: "GET", Target: `/"é`, Referer: `\`, UserAgent: `"a\q`,
-		},
-		`a.example:443 192.0.2.1 - -` + at + `"PUT / HTTP/1.1" 200 5`: {Host: "a.example", Method: "PUT", Target: "/"},
-		`192.0.2.1 - -` + at + `"\x16\x03\x01" 400 5 "-" "-"`:         {},
-		`192.0.2.1 - -` + at + `"t3 12.1.2\n" 400 5`:                  {},
-		`192.0.2.1 - -` + at + `"-" 408 0`:                            {},
-		`192.0.2.1 - -` + at + `"" 400 0`:                             {},
+func TestCommonLines(t *testing.T) {
+	type parts struct{ host, client, method, target, referer, agent, forwardedFor string }
+	const at, get = " [29/Jan/2025:00:00:00 +0000] ", `"GET / HTTP/1.1" 200 5`
+	for line, want := range map[string]parts{
+		`192.0.2.1 - -` + at + `"GET /a?b=c HTTP/1.1" 200 5`:                   {target: "/a?b=c"},
+		`192.0.2.1 - a [b] c` + at + `"GET /a b HTTP/1.0" 401 5 "-" "-"`:       {target: "/a b"},
+		`192.0.2.1 - -` + at + `"GET /" 200 5 "http://r/" "curl/8" "x" 0.01`:   {target: "/", referer: "http://r/", agent: "curl/8"},
+		`192.0.2.1 - -` + at + `"GET /\"\xC3\xA9 HTTP/2.0" 200 5 "\\" "\"a\q"`: {target: `/"é`, referer: `\`, agent: `"a\q`},
+
+		`a.example:443 192.0.2.1 - -` + at + get:   {target: "/", host: "a.example:443"},
+		`a.example 192.0.2.1 - -` + at + get:       {target: "/", host: "a.example"},
+		`203.0.113.9 192.0.2.1 - -` + at + get:     {target: "/", host: "203.0.113.9"},
+		`203.0.113.9 443 192.0.2.1 - -` + at + get: {target: "/"},
+		`192.0.2.1 - 203.0.113.9` + at + get:       {target: "/"},
+		`192.0.2.1 ident ada` + at + get:           {target: "/"},
+		`203.0.113.9, 192.0.2.1 - -` + at + get:    {target: "/", client: "203.0.113.9,192.0.2.1"},
+
+		`192.0.2.1 - -` + at + get + ` "-" "-" "a, 203.0.113.9"`:                {target: "/", forwardedFor: "a, 203.0.113.9"},
+		`192.0.2.1 - -` + at + get + ` "-" "-" "10.0.0.9:80" 0.1 "2001:db8::1"`: {target: "/", forwardedFor: "2001:db8::1"},
+		`192.0.2.1 - -` + at + get + ` "-" "203.0.113.9" "-"`:                   {target: "/", agent: "203.0.113.9"},
+
+		`192.0.2.1 - -` + at + `"\x16\x03\x01" 400 5 "-" "-"`: {},
+		`192.0.2.1 - -` + at + `"t3 12.1.2\n" 400 5`:          {},
+		`192.0.2.1 - -` + at + `"-" 408 0`:                    {},
+		`192.0.2.1 - -` + at + `"" 400 0`:                     {},
 	} {
-		want.Time, want.Place, want.Address = start*1e9, Place{"a", 1}, "192.0.2.1"
-		if got, _ := readAll(t, line); !reflect.DeepEqual(*got[0], want) {
-			t.Errorf("%s\n got %+v\nwant %+v", line, *got[0], want)
+		if want.client = cmp.Or(want.client, "192.0.2.1"); want.target != "" {
+			want.method = "GET"
+		}
+		entries, _ := readAll(t, line)
+		e := entries[0]
+		header := func(name string) string { return e.Find(HeaderColumns(name)...).Value }
+		got := parts{e.Host().Value, e.Client().Value, e.Method().Value, e.Path().Value, header("Referer"), header("User-Agent"), header("X-Forwarded-For")}
+		if got != want || e.Time != midnight*1e9 {
+			t.Errorf("%s\n got %+v\nwant %+v", line, got, want)
 		}
 	}
 }
@@ -113,6 +124,8 @@ func TestColumnsHoweverTheyAreSaved(t *testing.T) {
 		"tabs":          "\tts\tuser\n\t1738108800\tzoë\n\t1738108801\ta,b\n",
 		"spaces":        "\n time , user \n1738108800 , zoë \n\n1738108801, \"a,b\"\n",
 		"joined":        "time,user\n1738108800,zoë\ntime,user\n1738108801,\"a,b\"\n",
+		"bars":          "user  | time\nzoë   | 1738108800\na,b   | 1738108801\n",
+		"date and time": "date,time,user\n2025-01-29,00:00:00,zoë\n2025-01-29,00:00:01,\"a,b\"\n",
 		"time taken":    "time,timestamp,user\n0.02,1738108800,zoë\n0.5,1738108801,\"a,b\"\n",
 		"JSON":          `{"time":1738108800,"user":"zo\u00eb"}` + "\n" + `{"user":["a,b","c"],"@timestamp":"2025-01-29T00:00:01Z"}`,
 		"JSON, by case": `{"ts":1738108800,"User":"x","user":"zoë"}` + "\r\n\r\n" + `{"TS":"1738108801000","USER":"a,b"}`,
@@ -120,7 +133,7 @@ func TestColumnsHoweverTheyAreSaved(t *testing.T) {
 		entries, skipped := readAll(t, text)
 		var got []string
 		for _, e := range entries {
-			got = append(got, fmt.Sprint(e.Time/1e9-start, " ", e.Column("user")))
+			got = append(got, fmt.Sprint(e.Time/1e9-midnight, " ", e.Find("user").Value))
 		}
 		if !slices.Equal(got, []string{"0 zoë", "1 a,b"}) || skipped.Lines > 0 {
 			t.Errorf("%s: got %q, and skipped %v", name, got, skipped)
@@ -131,7 +144,7 @@ func TestColumnsHoweverTheyAreSaved(t *testing.T) {
 func TestJSONValues(t *testing.T) {
 	entries, _ := readAll(t, `{"ts":1738108800,"id":9007199254740993,"ok":true,"no":null,"dash":"-","a":{"b":{"c":["d"]}}}`)
 	for name, want := range map[string]string{"id": "9007199254740993", "ok": "true", "no": "", "dash": "", "a": "", "a.b.c": "d"} {
-		if got := entries[0].Column(name); got != want {
+		if got := entries[0].Find(name).Value; got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)
 		}
 	}
@@ -145,14 +158,17 @@ func TestUnreadableLinesAreCountedAndNamed(t *testing.T) {
 		skipped int64
 		first   string
 	}{
-		{"TP/1.1\" 200 5\n" + good, 1, 1, "a:1: it is not a line of"},
-		{good + strings.Repeat("time\n", 20) + good, 2, 20, "a:2: it is not an access log's line"},
+		{"TP/1.1\" 200 5\n" + good, 1, 1, "a:1: it is in no format"},
+		{good + strings.Repeat("time\n", 20) + good, 2, 20, "a:2: it is in no format"},
 		{good + good[:50], 1, 1, "a:2: the line ends inside its request"},
 		{good + strings.Replace(good, "Jan", "\x1b", 1), 1, 1, `a:2: "29/\x1b/2025:00:00:00 +0000" is not a time`},
 		{good + strings.Repeat("x", 3*maxLineBytes) + "\n" + good, 2, 1, "a:2: the line is longer than 1 MiB"},
 		{good + `{"time":17381`, 1, 1, "a:2: it is not one whole JSON object"},
 		{good + `{"when":1738108800}`, 1, 1, "a:2: it has no time"},
-		{"Export\ntime,user\n1738108800,\"a\nb\"\n", 1, 1, "a:1: it is not a line of"},
+		{good + "2025-01-29T00:00:00Z stdout P " + good[:50], 1, 1, "a:2: the log ends before the last piece"},
+		{strings.Repeat(dockerJSON(strings.Repeat("x", 16<<10), "stdout")+"\n", 70) + dockerJSON("\n", "stdout") + "\n" + good, 1, 1, "a:71: the line is longer than 1 MiB"},
+		{"#Fields: date time\n2025-01-29 00:00:00\n2025-01-29\n", 1, 1, "a:3: the header has 2 columns, and this row has 1"},
+		{"Export\ntime,user\n1738108800,\"a\nb\"\n", 1, 1, "a:1: it is in no format"},
 		{"\ntime,user\n1738108800,\"a\nb\"\n1738108800\n", 1, 1, "a:5: the header has 2 columns, and this row has 1"},
 		{"time,user\n1738108800,a\n1738108800,\"b\n1738108800,c\n", 1, 2, `a:3: extraneous or missing "`},
 	} {
@@ -170,106 +186,17 @@ func TestLogsThatCannotBeRead(t *testing.T) {
 	const good = "time\n1738108800\n"
 	long := zipped("time\n" + strings.Repeat("1738108800\n", 100))
 	for text, want := range map[string]string{
-		"hello\n":                 "no line of b could be read:\n  b:1: ",
-		`[{"time":1738108800}]`:   "jq -c '.[]'",
-		"time\r1738108800\r":      "end lines with LF or CRLF",
-		"time\n01/02/2025 10:00":  `b:2: "01/02/2025 10:00" is not a time`,
-		long[:len(long)-10]:       "b: the gzip file is cut short",
-		gzipMagic + "0123456789a": "b: gzip: invalid header",
-		good + "\"" + strings.Repeat("1738108800\n", 200_000): "b: the row after line 2 is longer than 1 MiB",
+		"hello\n":                        "no line of a could be read:\n  a:1: it is in no format that replay knows: describe such lines with --pattern, or name a CSV header's time with --column",
+		`[{"time":1738108800}]`:          "jq -c '.[]'",
+		"#Version: 1.0\r#Fields: time\r": "end lines with LF or CRLF",
+		"time\r1738108800\r":             "end lines with LF or CRLF",
+		"time\n01/02/2025 10:00":         `a:2: "01/02/2025 10:00" is not a time`,
+		long[:len(long)-10]:              "a: the gzip file is cut short",
+		gzipMagic + "0123456789a":        "a: gzip: invalid header",
+		good + "\"" + strings.Repeat("1738108800\n", 200_000): "a: the row after line 2 is longer than 1 MiB",
 	} {
-		r, err := open(good, text)
-		if err == nil {
-			_, err = drain(r)
-		}
-		if err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := read(text, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %q", text, err, want)
-		}
-	}
-}
-
-// logOf has an entry at each of some seconds after start.
-func logOf(seconds ...int) string {
-	var text strings.Builder
-	text.WriteString("time\n")
-	for _, s := range seconds {
-		fmt.Fprintln(&text, start+s)
-	}
-	return text.String()
-}
-
-func secondsOf(entries []*Entry) (seconds []int) {
-	for _, e := range entries {
-		seconds = append(seconds, int(e.Time/1e9-start))
-	}
-	return seconds
-}
-
-func TestLogsThatAreAMinuteOutOfOrderAreMerged(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	for range 200 {
-		var texts []string
-		var want []int
-		for range 1 + random.IntN(4) {
-			var seconds []int
-			newest := random.IntN(2000)
-			for range random.IntN(100) {
-				newest += random.IntN(20)
-				seconds = append(seconds, newest-[]int{0, 0, 60, random.IntN(60)}[random.IntN(4)])
-			}
-			texts, want = append(texts, logOf(seconds...)), append(want, seconds...)
-		}
-		slices.Sort(want)
-		if entries, skipped := readAll(t, texts...); !slices.Equal(secondsOf(entries), want) {
-			t.Fatalf("got %v, and skipped %v; want %v", secondsOf(entries), skipped, want)
-		}
-	}
-}
-
-func TestWorseDisorder(t *testing.T) {
-	const year = 365 * 86400
-	for name, c := range map[string]struct {
-		logs []string
-		want []int
-		late int64
-	}{
-		"a late line":    {[]string{logOf(10, 100, 200, 300, 5, 400)}, []int{10, 100, 200, 300, 400}, 1},
-		"one wrong date": {[]string{logOf(0, year, 200, 400), logOf(100, 300, 500, 600)}, []int{0, 100, 200, 300, 400, 500, 600, year}, 0},
-		"newest first":   {[]string{logOf(900, 600, 300, 0)}, []int{0, 300, 600, 900}, 0},
-	} {
-		if entries, skipped := readAll(t, c.logs...); !slices.Equal(secondsOf(entries), c.want) || skipped.Lines != c.late {
-			t.Errorf("%s: got %v, and skipped %v", name, secondsOf(entries), skipped)
-		}
-	}
-}
-
-func TestASecondThatSpansTwoRotatedLogsKeepsItsOrder(t *testing.T) {
-	entries, _ := readAll(t, logOf(9, 9, 20), "", logOf(0, 9, 9))
-	var places []Place
-	for _, e := range entries {
-		places = append(places, e.Place)
-	}
-	if got := fmt.Sprint(places); got != "[c:2 c:3 c:4 a:2 a:3 a:4]" {
-		t.Error(got)
-	}
-}
-
-func TestAReaderHoldsAboutAMinute(t *testing.T) {
-	var texts []string
-	for hour := range 5 {
-		var seconds []int
-		for s := range 3600 {
-			seconds = append(seconds, (4-hour)*3600+s)
-		}
-		texts = append(texts, logOf(seconds...))
-	}
-	r, err := open(texts...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for i := range 5 * 3600 {
-		if e, err := r.Next(); e == nil || len(r.waiting) > 75 {
-			t.Fatalf("entry %d is %v (%v), and %d are held", i, e, err, len(r.waiting))
 		}
 	}
 }

@@ -2,84 +2,87 @@ package accesslog
 
 import (
 	"errors"
-	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-var (
-	errNotCommon = errors.New(`it is not an access log's line, which starts ADDRESS - USER [TIME] "REQUEST"`)
-	errCutShort  = errors.New("the line ends inside its request")
-)
+var errCutShort = errors.New("the line ends inside its request")
 
-// A commonParser reads lines in the common format, and in the combined one, which adds the last two fields:
+// readCommon reads a line in the common format, or in the combined one, which adds the last two fields:
 //
 //	192.0.2.1 - ada [29/Jan/2025:08:30:00 +0000] "GET / HTTP/1.1" 200 512 "referer" "user agent"
 //
-// Whatever follows those is ignored.
-type commonParser struct {
-	// Lines of one second come together, so the last time is kept.
-	stamp string
-	time  int64
-}
-
-func (p *commonParser) parse(line string, e *Entry) error {
+// It has no layout in formats.go, because sites put fields of their own before and after these.
+// The columns have the names of nginx's variables.
+func (e *Entry) readCommon(line string) error {
 	// The user's name is the client's to choose, and may hold brackets, but no bare quote.
 	head, rest, found := strings.Cut(line, `] "`)
 	open := strings.LastIndex(head, " [")
 	if !found || open < 0 {
-		return errNotCommon
-	}
-	if stamp := head[open+2:]; stamp != p.stamp || stamp == "" {
-		nanos, err := parseTime(stamp)
-		if err != nil {
-			return err
-		}
-		p.stamp, p.time = stamp, nanos
+		return errUnknown
 	}
 	request, rest, closed := cutQuoted(rest)
 	if !closed {
 		return errCutShort
 	}
-	e.Time = p.time
-	e.Host, e.Address = hostAndAddress(head[:open])
-	e.Method, e.Target = methodAndTarget(request)
-	e.Referer, rest = nextQuoted(rest)
-	e.UserAgent, _ = nextQuoted(rest)
+	lead, user, _ := strings.Cut(head[:open], " - ")
+	host, client := hostAndClient(lead)
+	status, rest, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
+	size, rest, _ := strings.Cut(rest, " ")
+	if size == "-" { // Apache's way to say so
+		size = "0"
+	}
+	referer, rest := nextQuoted(rest)
+	userAgent, rest := nextQuoted(rest)
+	e.names = append(e.names, "remote_addr", "time_local", "http_x_forwarded_for", "host", "remote_user", requestLine,
+		"status", "body_bytes_sent", "http_referer", "http_user_agent")
+	e.values = append(e.values, client, head[open+2:], forwardedFor(rest), host, strings.Trim(user, `"`), request,
+		status, size, referer, userAgent)
 	return nil
 }
 
-// hostAndAddress reads the fields before the time. Apache's vhost_combined has HOST:PORT first.
-func hostAndAddress(fields string) (host, address string) {
-	first, rest, _ := strings.Cut(fields, " ")
-	second, _, _ := strings.Cut(rest, " ")
-	if second == "-" {
-		return "", first
+// hostAndClient reads the fields before the first dash. The client is the last address among them, or a
+// list that ends with that, as X-Forwarded-For does. The site's host may come first, and may be an address too.
+func hostAndClient(lead string) (host, client string) {
+	if !strings.Contains(lead, " ") {
+		return "", lead
 	}
-	host, _, hostErr := net.SplitHostPort(first)
-	if _, err := netip.ParseAddr(second); err != nil || hostErr != nil {
-		return "", first
+	words := strings.Fields(strings.ReplaceAll(lead, ", ", ","))
+	for i, word := range slices.Backward(words) {
+		switch {
+		case !endsWithAddress(word):
+		case i == 1:
+			return words[0], word
+		default:
+			return "", word
+		}
 	}
-	return host, second
+	return "", lead
 }
 
-// methodAndTarget returns nothing for a request that is not HTTP.
-func methodAndTarget(request string) (method, target string) {
-	method, rest, _ := strings.Cut(request, " ")
-	if end := strings.LastIndex(rest, " HTTP/"); end >= 0 {
-		return method, strings.TrimSpace(rest[:end])
+// forwardedFor finds X-Forwarded-For among the quoted fields that follow the combined ones, as in nginx's
+// main format. An upstream's address may be there too, but that has a port.
+func forwardedFor(rest string) string {
+	for rest != "" {
+		var value string
+		if value, rest = nextQuoted(rest); len(value) > 1 && endsWithAddress(value) {
+			return value
+		}
 	}
-	if strings.HasPrefix(rest, "/") { // HTTP/0.9 has no version
-		return method, rest
-	}
-	return "", ""
+	return ""
+}
+
+func endsWithAddress(list string) bool {
+	_, err := netip.ParseAddr(list[strings.LastIndexAny(list, ", ")+1:])
+	return err == nil
 }
 
 func nextQuoted(text string) (value, rest string) {
 	_, text, _ = strings.Cut(text, `"`)
 	value, rest, _ = cutQuoted(text)
-	return orNothing(value), rest
+	return value, rest
 }
 
 // cutQuoted reads up to a closing quote, and undoes the escapes of Apache and nginx.

@@ -13,6 +13,7 @@ import (
 type table struct {
 	names  []string
 	header Place
+	format *format
 	rows   *csv.Reader
 	// input keeps a quote that is never closed from taking in the rest of the log.
 	input io.LimitedReader
@@ -20,7 +21,7 @@ type table struct {
 }
 
 // openTable returns nil unless the line is a header with a time column.
-func openTable(line string, place Place, rest io.Reader) *table {
+func openTable(line string, place Place, rest io.Reader, isTimeColumn func(string) bool) *table {
 	for _, separator := range ",\t;|" {
 		names, err := newCSVReader(strings.NewReader(line), separator).Read()
 		if err != nil {
@@ -57,13 +58,13 @@ func (t *table) place(lineAfterHeader int) Place {
 	return Place{t.header.Log, t.header.Line + lineAfterHeader}
 }
 
-// next returns the next row that can be read, and gives the others to skip.
-func (t *table) next(skip func(Place, error)) (*Entry, error) {
+// next fills in the entry's place and columns from the next row that can be read, and gives the others to skip.
+func (t *table) next(e *Entry, skip func(Place, error)) error {
 	for {
 		t.input.N = maxLineBytes
 		cells, err := t.rows.Read()
 		if t.input.N == 0 {
-			return nil, fmt.Errorf("the row after line %d is longer than 1 MiB: look for a quote that is not closed", t.line)
+			return fmt.Errorf("the row after line %d is longer than 1 MiB: look for a quote that is not closed", t.line)
 		}
 		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
 			t.line = t.place(malformed.Line).Line
@@ -73,26 +74,43 @@ func (t *table) next(skip func(Place, error)) (*Entry, error) {
 			continue
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 		line, _ := t.rows.FieldPos(0)
-		e := &Entry{Place: t.place(line), names: t.names, values: trimCells(cells, len(t.names))}
+		e.Place, e.names, e.values = t.place(line), t.names, trimCells(cells, len(t.names))
 		t.line = e.Place.Line
 		if t.isFiller(e.values) {
 			continue
 		}
-		if len(e.values) != len(t.names) {
-			skip(e.Place, fmt.Errorf("the header has %d columns, and this row has %d", len(t.names), len(e.values)))
-			continue
+		if len(e.values) == len(t.names) {
+			return nil
 		}
-		if err = e.readColumns(); err == nil {
-			return e, nil
-		}
-		skip(e.Place, err)
+		skip(e.Place, widthError(len(t.names), len(e.values)))
 	}
+}
+
+func widthError(header, row int) error {
+	return fmt.Errorf("the header has %d columns, and this row has %d", header, row)
 }
 
 // isFiller reports whether a row is empty, or is the header again, as where files were joined.
 func (t *table) isFiller(cells []string) bool {
 	return slices.Equal(cells, t.names) || !slices.ContainsFunc(cells, func(cell string) bool { return cell != "" })
+}
+
+// A lineStream is an io.Reader of the lines that next gives.
+type lineStream struct {
+	next func() (string, error)
+	rest strings.Reader
+}
+
+func (s *lineStream) Read(p []byte) (int, error) {
+	if s.rest.Len() == 0 {
+		line, err := s.next()
+		if err != nil {
+			return 0, err
+		}
+		s.rest.Reset(line + "\n")
+	}
+	return s.rest.Read(p)
 }

@@ -1,97 +1,148 @@
-// Package accesslog reads logs of requests, and gives their entries oldest first.
-// A log is in the common or combined format, in JSON Lines or in CSV, and may be
-// compressed with gzip.
+// Package accesslog reads logs of requests. It turns each line into named columns, and the
+// table in formats.go says which of them hold the parts of a request.
 package accesslog
 
 import (
-	"fmt"
-	"strconv"
 	"strings"
+	"time"
 )
 
-// An Entry is one request. What the log does not say is "".
+// An Entry is one request.
 type Entry struct {
-	Time  int64 // Unix nanoseconds
+	// Time is when the request came, in Unix nanoseconds, and TimeColumn is where the log says so.
+	Time       int64
+	TimeColumn string
+	// Took is 0 if the log does not say.
+	Took  time.Duration
 	Place Place
+	// Program is the container or the syslog tag that the line came from, if the log says.
+	Program string
 
-	// These are from a line in the common or combined format. Method and Target may
-	// also be from a column named request, as nginx calls the request line.
-	Address, Method, Host, Target, Referer, UserAgent string
-
-	// These are the columns of CSV or JSON Lines.
+	format        *format
 	names, values []string
-	// rank is that of the entry's log, among logs in the order of their first entries.
-	rank int
 }
 
-// HasColumns reports whether the entry is from CSV or JSON Lines.
-func (e *Entry) HasColumns() bool { return e.names != nil }
+// A Cell is a value, and the name of its column. The zero Cell is a value that a line lacks.
+type Cell struct{ Column, Value string }
 
-// Column returns the value in the named column. Letter case matters only where
-// it tells two columns apart.
-func (e *Entry) Column(name string) string {
-	value := ""
+// Format names the server that wrote the entry, or else the syntax.
+func (e *Entry) Format() string { return e.format.name }
+
+// Columns returns the names of the entry's columns.
+func (e *Entry) Columns() []string { return e.names }
+
+// Find returns the first of the named columns that has a value. Letter case matters
+// only where it tells two columns apart.
+func (e *Entry) Find(names ...string) Cell {
+	for _, name := range names {
+		// Servers write a dash for a value that they lack.
+		if i := e.position(name); i >= 0 && e.values[i] != "" && e.values[i] != "-" {
+			return Cell{e.names[i], e.values[i]}
+		}
+	}
+	return Cell{}
+}
+
+func (e *Entry) position(name string) int {
+	position := -1
 	for i, candidate := range e.names {
 		if candidate == name {
-			return orNothing(e.values[i])
+			return i
 		}
 		if len(candidate) == len(name) && strings.EqualFold(candidate, name) {
-			value = e.values[i]
+			position = i
 		}
 	}
-	return orNothing(value)
+	return position
 }
 
-// readColumns fills in what an entry's columns say.
-func (e *Entry) readColumns() (err error) {
-	e.Method, e.Target = methodAndTarget(e.Column("request"))
-	e.Time, err = timeIn(e)
-	return err
+func (e *Entry) add(name, value string) {
+	e.names, e.values = append(e.names, name), append(e.values, value)
 }
 
-// orNothing takes out the dash that servers write for a value that they lack.
-func orNothing(value string) string {
-	if value == "-" {
-		return ""
+func (e *Entry) clearColumns() { e.names, e.values = e.names[:0], e.values[:0] }
+
+// field looks under the format's own names, and then under those that any log may use.
+func (e *Entry) field(f field) Cell {
+	if cell := e.Find(e.format.columns[f]...); cell.Value != "" {
+		return cell
 	}
-	return value
+	return e.Find(usualColumns[f]...)
 }
 
-// A Place is a line of a log.
-type Place struct {
-	Log  string
-	Line int
-}
+// Client is the address that the request came from. Some servers give a list, as in X-Forwarded-For.
+func (e *Entry) Client() Cell { return e.field(client) }
 
-func (p Place) String() string { return fmt.Sprintf("%s:%d", p.Log, p.Line) }
+// Status is the response's.
+func (e *Entry) Status() Cell { return e.field(status) }
 
-// maxProblems is how many skipped lines are named.
-const maxProblems = 5
+// Size is the response's, in bytes.
+func (e *Entry) Size() Cell { return e.field(size) }
 
-// Skipped counts the lines that were left out, and says why for the first few.
-type Skipped struct {
-	Lines    int64
-	Problems []string
-}
-
-// Add notes one line.
-func (s *Skipped) Add(place Place, cause error) {
-	s.Lines++
-	if len(s.Problems) < maxProblems {
-		s.Problems = append(s.Problems, fmt.Sprintf("%s: %v", place, cause))
+// Method is the request's.
+func (e *Entry) Method() Cell {
+	cell := e.field(method)
+	if cell.Value == "" {
+		cell = e.Find(requestLine)
+		cell.Value, _ = methodAndTarget(cell.Value)
 	}
+	return cell
 }
 
-// Err is the error for logs of which every line was skipped.
-func (s *Skipped) Err(logs string) error {
-	return fmt.Errorf("no line of %s could be read:\n  %s", logs, strings.Join(s.Problems, "\n  "))
-}
-
-// Excerpt quotes the start of some text from a log, for a message.
-func Excerpt(text string) string {
-	const most = 48
-	if len(text) > most {
-		return strconv.Quote(text[:most]) + "..."
+// Path is the request's target, which may have a scheme, a host and a query.
+func (e *Entry) Path() Cell {
+	cell := e.field(path)
+	if cell.Value == "" {
+		cell = e.Find(requestLine)
+		_, cell.Value = methodAndTarget(cell.Value)
 	}
-	return strconv.Quote(text)
+	return cell
+}
+
+// Query is the request's, with no question mark.
+func (e *Entry) Query() Cell {
+	if cell := e.field(query); cell.Value != "" {
+		return Cell{cell.Column, strings.TrimPrefix(cell.Value, "?")}
+	}
+	// One column may have the path alone, and another the whole target.
+	for _, cell := range []Cell{e.Path(), e.Find(wholeTargets...)} {
+		if _, after, found := strings.Cut(cell.Value, "?"); found {
+			return Cell{cell.Column, after}
+		}
+	}
+	_, target := methodAndTarget(e.Find(requestLine).Value)
+	_, after, _ := strings.Cut(target, "?")
+	return Cell{requestLine, after}
+}
+
+// Host is the request's, perhaps with a port.
+func (e *Entry) Host() Cell {
+	if cell := e.field(host); cell.Value != "" {
+		return cell
+	}
+	target := e.Path()
+	scheme, rest, absolute := strings.Cut(target.Value, "://")
+	if !absolute || strings.Contains(scheme, "/") {
+		return Cell{}
+	}
+	return Cell{target.Column, rest[:strings.IndexAny(rest+"/", "/?#")]}
+}
+
+// MayBeMessage reports whether the entry looks like any other message in a program's log: it
+// has a level, and none of the usual parts of a request.
+func (e *Entry) MayBeMessage() bool {
+	return e.format == jsonFormat && e.Find("level").Value != "" && e.Client().Value == "" && e.Path().Value == ""
+}
+
+// methodAndTarget returns nothing for a request line that is not HTTP.
+func methodAndTarget(request string) (method, target string) {
+	method, rest, _ := strings.Cut(request, " ")
+	if end := strings.LastIndex(rest, " HTTP/"); end >= 0 {
+		return method, strings.TrimSpace(rest[:end])
+	}
+	// HTTP/0.9 has no version, and nor has a line that the server cut short.
+	if strings.HasPrefix(rest, "/") || strings.HasPrefix(rest, "https://") {
+		return method, rest
+	}
+	return "", ""
 }

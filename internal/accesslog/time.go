@@ -2,7 +2,9 @@ package accesslog
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"math/big"
 	"regexp"
 	"slices"
@@ -11,44 +13,109 @@ import (
 	"time"
 )
 
-// timeColumns are the names that a time column may have, in order of preference.
-var timeColumns = []string{
-	"time", "timestamp", "@timestamp", "ts", "datetime", "time_iso8601", "time_local", "msec",
-	"time_ms", "timestamp_ms", "start_time", "StartUTC", "created_at", "date",
-}
-
 const commonLayout = "02/Jan/2006:15:04:05 -0700"
 
 // layouts also match a fraction after the seconds. One with no zone is read as UTC.
 var layouts = []string{
 	time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05",
 	"2006-01-02T15:04:05 Z07:00", "2006-01-02T15:04:05 Z0700", "2006-01-02T15:04:05 UTC", "2006-01-02T15:04:05 -0700 MST",
-	commonLayout, "[" + commonLayout + "]",
+	commonLayout, "[" + commonLayout + "]", "02/Jan/2006:15:04:05",
 }
 
 // Outside these years a number is more likely a duration, or a spreadsheet's count of days.
 // The last is also as late as the longest limit can be counted from.
 const firstYear, lastYear = 1990, 2060
 
-// timeIn reads the first of an entry's time columns that holds a time.
-func timeIn(e *Entry) (int64, error) {
-	var first error
-	for _, name := range timeColumns {
-		value := e.Column(name)
-		if value == "" {
-			continue
-		}
-		nanos, err := parseTime(value)
-		if err == nil {
-			return nanos, nil
-		}
-		first = cmp.Or(first, err)
-	}
-	return 0, cmp.Or(first, errNoTime)
+// A clock finds when each request came.
+type clock struct {
+	column string // takes the place of any guess
+	// Lines of one second come together, so the last time is kept.
+	lastText string
+	lastTime int64
 }
 
-func isTimeColumn(name string) bool {
-	return slices.ContainsFunc(timeColumns, func(known string) bool { return strings.EqualFold(known, name) })
+// set gives an entry its Time and Took.
+func (c *clock) set(e *Entry) error {
+	own := &e.format.columns
+	e.Took = durationOf(e.Find(own[took]...).Value, e.format.unit)
+	if c.column != "" {
+		return c.setFirst(e, []string{c.column})
+	}
+	endErr := c.setFirst(e, own[end])
+	ended := e.Time
+	startErr := c.setFirst(e, own[start])
+	switch {
+	case startErr == nil && endErr == nil && e.Took == 0:
+		e.Took = time.Duration(max(0, ended-e.Time))
+	case startErr == nil:
+	case endErr == nil && ended%int64(time.Second) == 0:
+		// The log has whole seconds. To take a millisecond off would move every request into the second before.
+		e.Time -= int64(e.Took.Truncate(time.Second))
+	case endErr == nil:
+		e.Time -= int64(e.Took)
+	case !errors.Is(startErr, errNoTime):
+		return startErr
+	case !errors.Is(endErr, errNoTime):
+		return endErr
+	default:
+		return c.setFirst(e, usualColumns[start])
+	}
+	return nil
+}
+
+var errNoTime = errors.New("it has no time")
+
+// setFirst takes the first of the columns that holds a time. If none does, it leaves the entry as it was.
+func (c *clock) setFirst(e *Entry, columns []string) error {
+	var first error
+	for _, name := range columns {
+		cell := e.Find(name)
+		if cell.Value == "" {
+			continue
+		}
+		if cell.Value != c.lastText {
+			nanos, err := parseTime(cell.Value)
+			if err != nil {
+				first = cmp.Or(first, err)
+				continue
+			}
+			c.lastText, c.lastTime = cell.Value, nanos
+		}
+		e.Time, e.TimeColumn = c.lastTime, cell.Column
+		return nil
+	}
+	return cmp.Or(first, errNoTime)
+}
+
+// isTimeColumn reports whether a column of this name would give a time, in any format.
+func (c *clock) isTimeColumn(name string) bool {
+	same := func(known string) bool { return strings.EqualFold(known, name) }
+	if c.column != "" {
+		return same(c.column)
+	}
+	return slices.ContainsFunc(usualColumns[start], same) || slices.ContainsFunc(formats, func(f *format) bool {
+		return slices.ContainsFunc(f.columns[start], same) || slices.ContainsFunc(f.columns[end], same)
+	})
+}
+
+// longestRequest bounds a duration, so that a wild one cannot move a request out of the years that can be counted.
+const longestRequest = 365 * 24 * time.Hour
+
+// durationOf reads a number of units, or text such as 1.5ms. It returns 0 for anything else.
+func durationOf(text string, unit time.Duration) time.Duration {
+	if text == "" {
+		return 0
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	nanos := n * float64(unit)
+	if err != nil {
+		written, _ := time.ParseDuration(text)
+		nanos = float64(written)
+	}
+	if nanos > 0 && nanos < float64(longestRequest) {
+		return time.Duration(math.Round(nanos))
+	}
+	return 0
 }
 
 // parseTime returns Unix nanoseconds.

@@ -109,23 +109,29 @@ func (l *lab) replay(rules string, args ...string) *exec.Cmd {
 
 func (l *lab) replayMemory(rules string) string {
 	t := newTable("Peak memory of a replay", "1 million lines", "10 million lines")
-	page := []string{"--html", filepath.Join(l.dir, "replay.html")}
 	t.row("A new client in every five lines", l.replayPeak(rules, 1e6), l.replayPeak(rules, 1e7))
-	t.row("The same, with `--html`", l.replayPeak(rules, 1e6, page...), l.replayPeak(rules, 1e7, page...))
 	return t.String()
 }
 
-// replayPeak pipes a log in, and reads the peak just before it ends the log. The figure that
+// replayPeak pipes a log in, and reads the peak for as long as the process lasts. The figure that
 // wait4 gives would not do, since a child starts with that of its parent.
-func (l *lab) replayPeak(rules string, lines int, args ...string) string {
+func (l *lab) replayPeak(rules string, lines int) string {
 	var printed bytes.Buffer
-	cmd := l.replay(rules, args...)
+	cmd := l.replay(rules, "--html", filepath.Join(l.dir, "replay.html"))
 	cmd.Stdout = &printed
 	input := must(cmd.StdinPipe())
 	check(cmd.Start())
-	check(csvFormat.write(input, lines))
-	kilobytes := number(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)))), `VmHWM:\s+`)
+	check(combinedFormat.write(input, lines))
 	check(input.Close())
+	var kilobytes float64
+	for {
+		status := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))))
+		if !strings.Contains(status, "VmHWM") { // it has ended
+			break
+		}
+		kilobytes = number(status, `VmHWM:\s+`)
+		time.Sleep(time.Millisecond)
+	}
 	check(cmd.Wait())
 	var report struct{ Requests int }
 	check(json.Unmarshal(printed.Bytes(), &report))

@@ -85,12 +85,11 @@ func chooseTicks(t *timeline) (gap int64, layout string) {
 
 // A peakChart is a histogram of a rule's keys, by their peak use.
 type peakChart struct {
-	Period  string
+	*Peak
+	Units   string
 	Count   int64 // the limit
 	Bins    []peakBin
 	Tallest int64
-	// These are peaks that half, 90%, 99% and all of the keys stayed within.
-	Median, P90, P99, Highest int64
 }
 
 // A peakBin has the keys whose peak is above the last bin's, and at most UpTo.
@@ -100,19 +99,14 @@ type peakBin struct {
 }
 
 func newPeakChart(rule *RuleReport) *peakChart {
-	peaks := rule.peaks
-	if len(peaks) == 0 {
+	if rule.Peak == nil {
 		return nil
 	}
-	percentile := func(p int) int64 { return peaks[(len(peaks)*p+99)/100-1] }
-	chart := &peakChart{
-		Period: periodOf(rule.rule), Count: rule.rule.Count,
-		Median: percentile(50), P90: percentile(90), P99: percentile(99), Highest: percentile(100),
-	}
+	chart, peaks := &peakChart{Peak: rule.Peak, Units: rule.units(), Count: rule.rule.Count}, rule.Peak.sorted
 	before := 0
 	for _, edge := range binEdges(peaks[0], chart.Highest, chart.Count) {
 		within, _ := slices.BinarySearch(peaks, edge+1)
-		keys := int64(within-before) * rule.weight
+		keys := int64(within-before) * chart.weight
 		chart.Bins = append(chart.Bins, peakBin{UpTo: edge, Keys: keys, Within: percent(int64(within), int64(len(peaks)))})
 		chart.Tallest, before = max(chart.Tallest, keys), within
 	}

@@ -16,16 +16,16 @@ var pageSource string
 
 var pageFunctions = template.FuncMap{
 	"grouped": grouped, "counted": counted, "percent": percent, "about": about, "share": share,
-	"short": short, "printable": printable, "someOf": someOf, "summary": Change.summary,
+	"short": short, "printable": printable, "summary": Change.summary, "costSummary": (*CostReport).summary, "figure": (*Peak).figure,
 }
 
 type page struct {
 	*Report
-	Span     string
-	Timeline timeChart
-	Met      []RuleReport
-	Unmet    []string
-	Detailed []ruleDetail
+	Span, HowRead string
+	Timeline      timeChart
+	Met           []RuleReport
+	RuleNotes     []string
+	Detailed      []ruleDetail
 }
 
 type ruleDetail struct {
@@ -35,8 +35,7 @@ type ruleDetail struct {
 
 // WriteHTML writes the report as one page, which has no script and loads nothing.
 func (r *Report) WriteHTML(w io.Writer) error {
-	p := page{Report: r, Span: r.span(), Timeline: newTimeChart(&r.timeline)}
-	p.Met, p.Unmet = r.splitRules()
+	p := page{Report: r, Span: r.span(), HowRead: r.howRead(), Timeline: newTimeChart(&r.timeline), Met: r.met(), RuleNotes: r.ruleNotes()}
 	busiest := slices.SortedStableFunc(slices.Values(p.Met), func(a, b RuleReport) int {
 		return cmp.Or(cmp.Compare(b.Denied, a.Denied), cmp.Compare(b.Requests, a.Requests))
 	})

@@ -1,10 +1,15 @@
 // Package replay runs logs through rules, in memory and on the logs' own clock,
 // and reports what the rules would have denied.
+//
+// A replay has two passes. The first, in read.go, takes from each line the values that the rules need, and
+// gives them to a sorter. The second, in this file, decides the requests in order of time, and counts.
 package replay
 
 import (
-	"errors"
 	"fmt"
+	"math"
+	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,8 +17,6 @@ import (
 	"github.com/cellproxy/cellproxy/internal/accesslog"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/rules"
-	"github.com/cellproxy/cellproxy/internal/store/memory"
-	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 )
 
 // A Config says what to replay.
@@ -23,8 +26,12 @@ type Config struct {
 	// Domain may be left out if Rules has only one.
 	Domain string
 	Logs   []accesslog.Log
-	// Peaks also finds each key's peak use, which takes a second decision for each limit.
-	Peaks bool
+	// Columns are the values of --column, and Pattern, which may be nil, that of --pattern.
+	Columns        []string
+	Pattern        *regexp.Regexp
+	TrustedProxies []netip.Prefix
+	// Progress, if set, is called for each request once the logs have been read.
+	Progress func(decided, requests int64)
 }
 
 // Run replays the logs to their end.
@@ -33,30 +40,28 @@ func Run(config Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	reader, err := accesslog.NewReader(config.Logs)
+	r := newReplay(config, domain)
+	read, err := newReading(config, r.gateways)
 	if err != nil {
 		return nil, err
 	}
-	r := newReplay(config, domain)
-	for {
-		entry, err := reader.Next()
-		if err != nil {
-			return nil, err
-		}
-		if entry == nil {
-			break
-		}
-		if err := r.add(entry); err != nil {
-			reader.Skipped.Add(entry.Place, err)
-		}
+	defer read.sorter.close()
+	if err := read.readAll(config.Logs); err != nil {
+		return nil, err
 	}
-	switch {
-	case r.requests > 0:
-		return r.report(reader.Skipped), nil
-	case reader.Skipped.Lines > 0:
-		return nil, reader.Skipped.Err("the log")
+	err = read.sorter.drain(func(now int64, values []string) error {
+		if config.Progress != nil {
+			config.Progress(r.requests, read.requests)
+		}
+		return r.add(now, values)
+	})
+	if err == nil {
+		err = r.peaks.ledger.settleUntil(math.MaxInt64)
 	}
-	return nil, errors.New("the log is empty: give one that has requests")
+	if err != nil {
+		return nil, err
+	}
+	return r.report(read), nil
 }
 
 func chooseDomain(config Config) (string, error) {
@@ -90,47 +95,11 @@ func someOf(names []string) string {
 	return list
 }
 
-// A gateway answers requests as /auth does, by one set of rules.
-type gateway struct {
-	set      *rules.Set
-	domain   string
-	requests *requestMaker
-	space    *keyspace.Stepped
-	call     engine.Call // the last one
-}
-
-func newGateway(set *rules.Set, domain string) *gateway {
-	return &gateway{set: set, domain: domain, requests: newRequestMaker(set.Sources(domain)), space: keyspace.NewStepped()}
-}
-
-// match fills in the call's charges.
-func (g *gateway) match(e *accesslog.Entry) error {
-	request, err := g.requests.make(e)
-	if err != nil {
-		return err
-	}
-	g.call.Reset()
-	g.set.ApplyRequest(&g.call, g.domain, request, 1)
-	return nil
-}
-
-// decide gives the charges their verdicts.
-func (g *gateway) decide(now int64) error {
-	g.space.AdvanceTo(now)
-	if len(g.call.Charges) > 0 {
-		memory.Decide(g.space.Space, &g.call)
-	}
-	return g.call.Err
-}
-
-// deniedKey is the key to blame for a call that was denied.
-func (g *gateway) deniedKey() string { return g.call.Charges[g.call.Binding()].Key }
-
 // A replay is a run in progress.
 type replay struct {
 	trial, against *gateway
 	gateways       []*gateway // those of the two that exist
-	peaks          *peakMeter // may be nil
+	peaks          *peakMeter
 
 	requests, denied, unmatched int64
 	first, last                 int64
@@ -143,43 +112,37 @@ type replay struct {
 // A ruleTally is what one rule has seen.
 type ruleTally struct {
 	requests int64
-	keys     keySample
-	denials  keyTally
+	// amount adds up what the requests cost in the end, and amountDenied what those that the rule denied would have.
+	amount, amountDenied int64
+	keys                 keySample
+	peakCapped           bool
+	denials              keyTally
 }
 
 func newReplay(config Config, domain string) *replay {
 	r := &replay{trial: newGateway(config.Rules, domain), byRule: map[engine.Rule]*ruleTally{}}
-	r.gateways = []*gateway{r.trial}
+	r.gateways, r.peaks = []*gateway{r.trial}, newPeakMeter(r.tallyOf)
 	if config.Against != nil {
 		r.against = newGateway(config.Against, domain)
 		r.gateways = append(r.gateways, r.against)
 	}
-	if config.Peaks {
-		r.peaks = &peakMeter{space: keyspace.NewStepped()}
-	}
 	return r
 }
 
-// add decides one request. It matches both sets of rules first, so that a line which either refuses charges neither.
-func (r *replay) add(e *accesslog.Entry) error {
+// add decides one request, from the values that the gateways read.
+func (r *replay) add(now int64, values []string) (err error) {
 	for _, g := range r.gateways {
-		if err := g.match(e); err != nil {
+		if values, err = g.decide(now, values); err != nil {
 			return err
 		}
 	}
-	for _, g := range r.gateways {
-		if err := g.decide(e.Time); err != nil {
-			return err
-		}
-	}
-	r.count(e.Time)
 	if r.against != nil {
 		r.compare()
 	}
-	return nil
+	return r.count(now)
 }
 
-func (r *replay) count(now int64) {
+func (r *replay) count(now int64) error {
 	call := &r.trial.call
 	if r.requests == 0 {
 		r.first = now
@@ -195,26 +158,34 @@ func (r *replay) count(now int64) {
 	}
 	r.timeline.add(now/int64(time.Second), allowed)
 	for i := range call.Charges {
-		r.countCharge(&call.Charges[i], now)
+		if err := r.countCharge(&call.Charges[i], &r.trial.exchange); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
-func (r *replay) countCharge(charge *engine.Charge, now int64) {
+func (r *replay) tallyOf(charge *engine.Charge) *ruleTally {
 	tally := r.byRule[charge.Origin.Rule]
 	if tally == nil {
 		tally = new(ruleTally)
 		r.byRule[charge.Origin.Rule] = tally
 	}
+	return tally
+}
+
+func (r *replay) countCharge(charge *engine.Charge, x *exchange) error {
+	tally, amount := r.tallyOf(charge), x.finalAmount(charge)
 	tally.requests++
+	tally.amount = addAmounts(tally.amount, amount)
 	if charge.Verdict.Denied {
 		tally.denials.add(charge.Key)
+		tally.amountDenied = addAmounts(tally.amountDenied, amount)
 	}
-	hash := hashOf(charge.Key)
-	var use int64
-	if r.peaks != nil && tally.keys.covers(hash) {
-		use = r.peaks.use(charge, now)
+	if !tally.keys.covers(hashOf(charge.Key)) {
+		return nil
 	}
-	tally.keys.add(hash, use)
+	return r.peaks.add(charge, x)
 }
 
 func (r *replay) compare() {

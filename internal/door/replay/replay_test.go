@@ -134,13 +134,12 @@ func TestALimitChosenFromThePeaksDeniesOnlyTheKeysAboveIt(t *testing.T) {
 				unit = "day"
 			}
 			limit := fmt.Sprintf("unit: %s, requests_per_unit: %d, algorithm: %s", unit, count, name)
-			return run(t, Config{Rules: load(t, perUser(limit)), Logs: logs(text), Peaks: true}).Rules[0]
+			return run(t, Config{Rules: load(t, perUser(limit)), Logs: logs(text)}).Rules[0]
 		}
-		first := replay(2)
-		chart := newPeakChart(&first)
+		chart := replay(2).Peak
 		for _, limit := range []int64{chart.Median, chart.P90, chart.Highest - 1, chart.Highest} {
-			within, _ := slices.BinarySearch(first.peaks, limit+1)
-			above, denied := int64(len(first.peaks)-within), replay(limit).KeysDenied
+			within, _ := slices.BinarySearch(chart.sorted, limit+1)
+			above, denied := int64(len(chart.sorted)-within), replay(limit).KeysDenied
 			// A bucket refills while it is being emptied, so it can allow more than its count in a period.
 			if name == "gcra" && denied < above {
 				continue
@@ -192,7 +191,7 @@ descriptors: [{key: a, descriptors: [{key: m, descriptors: [{key: h, descriptors
 		"Caddy": `{"ts":1738108800.1,"request":{"client_ip":"2001:db8::4","method":"GET","host":"x.example:8443","uri":"/b?id=7%262",` +
 			`"headers":{"User-Agent":["my app"]}}}`,
 	} {
-		report := run(t, Config{Rules: set, Logs: logs(text), Peaks: true})
+		report := run(t, Config{Rules: set, Logs: logs(text)})
 		const want = `1  a=2001:db8::/64 m=GET h=x.example p=/b u="my app" q=7&2` + "\n"
 		if got := textOf(t, report); !strings.HasSuffix(got, want) || report.Warnings != nil {
 			t.Errorf("%s:\n%s", name, got)
@@ -214,7 +213,7 @@ x.example` + at + `"GET / HTTP/1.1" 200 5`)})
 	got := textOf(t, report)
 	for _, want := range []string{
 		"Replayed 2 requests", "denied 1 (50.0%)", "Skipped 1 line:\n" + `  log:3: the client "x.example" is not an IP address`,
-		`no line has a value for the key "session": if requests`, `the key "user": give it a source`, "No request met session, user.",
+		`no line has a value for the key "session": say where it is with --column session=COLUMN`, "Not replayed, as no line has its key user: user.",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("the report lacks %q:\n%s", want, got)
@@ -282,7 +281,7 @@ func TestStatisticsStayBoundedPastTheirKeys(t *testing.T) {
 func TestThePageIsDrawnForAnySpanOfTime(t *testing.T) {
 	set := load(t, perUser("unit: hour, requests_per_unit: 1"))
 	for _, seconds := range []int{0, 1, 159, 160, 86400, 30 * 365 * 86400} {
-		report := run(t, Config{Rules: set, Logs: table("user", "0,a", fmt.Sprint(seconds, ",a")), Peaks: true})
+		report := run(t, Config{Rules: set, Logs: table("user", "0,a", fmt.Sprint(seconds, ",a"))})
 		var out strings.Builder
 		if err := report.WriteHTML(&out); err != nil {
 			t.Fatal(err)

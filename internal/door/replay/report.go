@@ -2,11 +2,10 @@ package replay
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
-	"github.com/cellproxy/cellproxy/internal/accesslog"
+	"github.com/cellproxy/cellproxy/internal/algorithm/fixed"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
@@ -20,11 +19,16 @@ type Report struct {
 	// Unmatched requests met no limit.
 	Unmatched int64 `json:"unmatched"`
 	// Skipped lines are not among the requests. Problems names the first few.
-	Skipped  int64        `json:"skipped"`
-	Problems []string     `json:"problems,omitempty"`
-	Warnings []string     `json:"warnings,omitempty"`
-	Rules    []RuleReport `json:"rules"`
-	Against  *Comparison  `json:"against,omitempty"`
+	Skipped  int64    `json:"skipped"`
+	Problems []string `json:"problems,omitempty"`
+	// Messages are the log's other lines, such as a server's errors.
+	Messages int64    `json:"messages"`
+	Warnings []string `json:"warnings,omitempty"`
+	// Formats says how the logs were read, and Columns where the time and each key and cost were found.
+	Formats []string            `json:"formats"`
+	Columns map[string][]string `json:"columns"`
+	Rules   []RuleReport        `json:"rules"`
+	Against *Comparison         `json:"against,omitempty"`
 
 	timeline timeline
 }
@@ -34,7 +38,9 @@ type RuleReport struct {
 	Rule   string `json:"rule"`
 	Source string `json:"source"`
 	Limit  string `json:"limit"`
-	// Shadow says that the denials are only those that the rule would make.
+	// NotReplayed is why the figures say nothing of the limit, if they do not.
+	NotReplayed string `json:"not_replayed,omitempty"`
+	// Shadow says that the denied requests were only over the limit, as shadow mode counts them.
 	Shadow     bool  `json:"shadow"`
 	Requests   int64 `json:"requests"`
 	Denied     int64 `json:"denied"`
@@ -44,11 +50,19 @@ type RuleReport struct {
 	KeysEstimated       bool `json:"keys_estimated,omitempty"`
 	KeysDeniedEstimated bool `json:"keys_denied_estimated,omitempty"`
 	TopKeys
+	// Peak is nil for a limit of 0, and for one that no request met.
+	Peak *Peak `json:"peak,omitempty"`
+	// Cost is nil for a limit on requests.
+	Cost *CostReport `json:"cost,omitempty"`
 
 	rule *rules.Rule
-	// peaks is sorted, and is empty unless Config.Peaks asked for it. Each stands for weight keys.
-	peaks  []int64
-	weight int64
+}
+
+// A CostReport has the final amounts of the requests that met a limit, and of those that it denied.
+type CostReport struct {
+	Name   string `json:"name"`
+	Amount int64  `json:"amount"`
+	Denied int64  `json:"denied"`
 }
 
 // TopKeys lists the keys with the most requests of some kind.
@@ -86,23 +100,24 @@ func (t *keyTally) change() Change {
 	return Change{Requests: t.requests, Keys: t.distinct.count(), KeysEstimated: t.distinct.estimated(), TopKeys: TopKeys{t.top(), t.shortfall}}
 }
 
-func (r *replay) report(skipped accesslog.Skipped) *Report {
+func (r *replay) report(read *reading) *Report {
 	report := &Report{
 		Domain: r.trial.domain, From: time.Unix(0, r.first).UTC(), To: time.Unix(0, r.last).UTC(),
-		Requests: r.requests, Denied: r.denied, Unmatched: r.unmatched, Skipped: skipped.Lines, Problems: skipped.Problems,
-		Warnings: r.trial.requests.warnings(), Rules: []RuleReport{}, timeline: r.timeline,
+		Requests: r.requests, Denied: r.denied, Unmatched: r.unmatched, Skipped: read.skipped.Lines, Problems: read.skipped.Problems, Messages: read.skipped.Messages,
+		Warnings: read.warnings(), Formats: read.formats, Columns: read.foundColumns(), Rules: []RuleReport{}, timeline: r.timeline,
 	}
-	for _, rule := range r.trial.set.Rules() {
-		if rule.Domain == report.Domain && !rule.Unlimited {
+	for _, rule := range r.trial.rules {
+		if !rule.Unlimited {
 			report.Rules = append(report.Rules, r.ruleReport(rule))
 		}
 	}
+	if brief := report.briefRules(); brief != nil && !read.fractions {
+		report.Warnings = append(report.Warnings, "the log's times are whole seconds, which is too coarse for "+someOf(brief)+": log milliseconds")
+	}
 	if r.against != nil {
 		report.Against = &Comparison{Denied: r.deniedBefore, NewlyDenied: r.newlyDenied.change(), NewlyAllowed: r.newlyAllowed.change()}
-		for _, warning := range r.against.requests.warnings() {
-			if !slices.Contains(report.Warnings, warning) {
-				report.Warnings = append(report.Warnings, "for --against, "+warning)
-			}
+		if slices.ContainsFunc(r.against.rules, func(rule *rules.Rule) bool { return rule.Concurrent }) {
+			report.Warnings = append(report.Warnings, "for --against, the limits on concurrent requests are not replayed")
 		}
 	}
 	return report
@@ -115,27 +130,40 @@ func (r *replay) ruleReport(rule *rules.Rule) RuleReport {
 		Rule: rule.Label, Source: rule.Place(), Limit: describeLimit(rule), Shadow: rule.Shadow,
 		Requests: tally.requests, Denied: denials.Requests, TopKeys: denials.TopKeys,
 		Keys: tally.keys.count(), KeysEstimated: tally.keys.estimated(), KeysDenied: denials.Keys, KeysDeniedEstimated: denials.KeysEstimated,
-		rule: rule, weight: tally.keys.weight(),
+		NotReplayed: r.trial.whyNotReplayed(rule), rule: rule,
 	}
 	// Two estimates can cross.
 	report.Keys = max(report.Keys, report.KeysDenied)
-	if r.peaks != nil && rule.Count > 0 {
-		report.peaks = slices.Sorted(maps.Values(tally.keys.peaks))
+	if rule.Count > 0 {
+		report.Peak = tally.peak()
+	}
+	if rule.Cost != nil {
+		report.Cost = &CostReport{rule.Cost.Name, tally.amount, tally.amountDenied}
 	}
 	return report
+}
+
+// briefRules names the limits whose answers depend much on when in a second each request came.
+func (r *Report) briefRules() (names []string) {
+	const fewSeconds = 5
+	for _, met := range r.met() {
+		rule := met.rule
+		if rule.Count == 0 || rule.Period == 0 {
+			continue
+		}
+		refill := rule.Period.Seconds() * float64(rule.Burst) / float64(rule.Count)
+		wholeWindows := rule.Algorithm == fixed.Algorithm.Name && rule.Period%time.Second == 0
+		if refill < fewSeconds && !wholeWindows {
+			names = append(names, met.Rule)
+		}
+	}
+	return names
 }
 
 // Allowed is the number of requests that were not denied.
 func (r *Report) Allowed() int64 { return r.Requests - r.Denied }
 
-// splitRules tells the rules that some request met from the others, which it names.
-func (r *Report) splitRules() (met []RuleReport, unmet []string) {
-	for _, rule := range r.Rules {
-		if rule.Requests > 0 {
-			met = append(met, rule)
-		} else {
-			unmet = append(unmet, rule.Rule)
-		}
-	}
-	return met, unmet
+// met returns the rules that some request met.
+func (r *Report) met() []RuleReport {
+	return slices.DeleteFunc(slices.Clone(r.Rules), func(rule RuleReport) bool { return rule.Requests == 0 })
 }

@@ -13,6 +13,7 @@ import (
 func (r *Report) WriteText(w io.Writer) error {
 	out := bufio.NewWriter(w) // it keeps the first error for Flush
 	fmt.Fprintf(out, "Replayed %s in the domain %s, from %s.\n", counted(r.Requests, "request"), printable(r.Domain), r.span())
+	fmt.Fprintln(out, r.howRead())
 	fmt.Fprintf(out, "Allowed %s and denied %s (%s).\n", grouped(r.Allowed()), grouped(r.Denied), percent(r.Denied, r.Requests))
 	if r.Unmatched > 0 {
 		fmt.Fprintf(out, "%s met no limit.\n", counted(r.Unmatched, "request"))
@@ -26,14 +27,18 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, warning := range r.Warnings {
 		fmt.Fprintf(out, "Warning: %s.\n", warning)
 	}
-	met, unmet := r.splitRules()
+	met := r.met()
 	if len(met) > 0 {
 		fmt.Fprintf(out, "\n%s", rulesTable(met))
 	}
-	if len(unmet) > 0 {
-		fmt.Fprintf(out, "\nNo request met %s.\n", someOf(unmet))
+	if notes := r.ruleNotes(); notes != nil {
+		fmt.Fprintf(out, "\n%s\n", strings.Join(notes, "\n"))
 	}
+	writePeaks(out, met)
 	for _, rule := range met {
+		if rule.Cost != nil {
+			fmt.Fprintf(out, "\nThe requests that met %s came to %s.\n", rule.title(), rule.Cost.summary())
+		}
 		if rule.Denied > 0 {
 			fmt.Fprintf(out, "\nMost denied by %s:\n", rule.title())
 			writeTop(out, rule.TopKeys)
@@ -63,6 +68,22 @@ func rulesTable(met []RuleReport) string {
 		rows = append(rows, []string{r.title(), r.Limit, grouped(r.Requests), grouped(r.Denied), keys, keysDenied})
 	}
 	return terminal.Table(rows)
+}
+
+func writePeaks(out *bufio.Writer, met []RuleReport) {
+	rows := [][]string{{"RULE", "PEAK USE", "HALF OF KEYS", "90%", "99%", "ALL"}}
+	for _, r := range met {
+		if p := r.Peak; p != nil {
+			row := []string{r.title(), r.units()}
+			for _, n := range []int64{p.Median, p.P90, p.P99, p.Highest} {
+				row = append(row, about(r.KeysEstimated)+p.figure(n))
+			}
+			rows = append(rows, row)
+		}
+	}
+	if len(rows) > 1 {
+		fmt.Fprintf(out, "\n%s", terminal.Table(rows))
+	}
 }
 
 func writeTop(out *bufio.Writer, keys TopKeys) {

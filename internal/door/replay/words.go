@@ -2,11 +2,14 @@ package replay
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/cellproxy/cellproxy/internal/accesslog"
 	"github.com/cellproxy/cellproxy/internal/rules"
 	"github.com/cellproxy/cellproxy/internal/terminal"
 )
@@ -40,7 +43,14 @@ func printable(text string) string {
 
 // describeLimit gives, for example, "60 per minute, fixed".
 func describeLimit(rule *rules.Rule) string {
-	text := fmt.Sprintf("%s per %s, %s", grouped(rule.Count), periodOf(rule), rule.Algorithm)
+	count := grouped(rule.Count)
+	if rule.Concurrent {
+		return count + " at once"
+	}
+	if rule.Cost != nil {
+		count += " " + printable(rule.Cost.Name)
+	}
+	text := fmt.Sprintf("%s per %s, %s", count, periodOf(rule), rule.Algorithm)
 	if rule.Burst != rule.Count {
 		text += ", burst " + grouped(rule.Burst)
 	}
@@ -134,6 +144,71 @@ func (r *Report) span() string {
 		to = r.To.Format(time.TimeOnly)
 	}
 	return fmt.Sprintf("%s to %s UTC", r.From.Format(time.DateTime), to)
+}
+
+// howRead says what the logs were taken for, and where in them each thing was found.
+func (r *Report) howRead() string {
+	var places []string
+	for _, name := range slices.Sorted(maps.Keys(r.Columns)) {
+		if columns := r.Columns[name]; len(columns) > 0 {
+			places = append(places, printable(name)+" from "+accesslog.List(columns))
+		}
+	}
+	text := fmt.Sprintf("Read as %s: %s.", strings.Join(r.Formats, " and "), strings.Join(places, "; "))
+	if r.Messages > 0 {
+		text += fmt.Sprintf(" Left out %s, with no request.", counted(r.Messages, "other line"))
+	}
+	return text
+}
+
+// ruleNotes are sentences on what the table of rules leaves out, or cannot say.
+func (r *Report) ruleNotes() (notes []string) {
+	var unmet, reasons []string
+	notReplayed := map[string][]string{} // by reason
+	shadowed := false
+	for _, rule := range r.Rules {
+		switch why := rule.NotReplayed; {
+		case why != "":
+			if notReplayed[why] == nil {
+				reasons = append(reasons, why)
+			}
+			notReplayed[why] = append(notReplayed[why], rule.Rule)
+		case rule.Requests == 0:
+			unmet = append(unmet, rule.Rule)
+		}
+		shadowed = shadowed || rule.Shadow && rule.Requests > 0
+	}
+	if shadowed {
+		notes = append(notes, "A shadow rule shows the requests that are over it in shadow mode. Enforced, it may deny another number: replay it without shadow_mode.")
+	}
+	for _, why := range reasons {
+		notes = append(notes, fmt.Sprintf("Not replayed, as %s: %s.", why, someOf(notReplayed[why])))
+	}
+	if unmet != nil {
+		notes = append(notes, fmt.Sprintf("No request met %s.", someOf(unmet)))
+	}
+	return notes
+}
+
+// units names what a rule counts, as in "requests per minute".
+func (r RuleReport) units() string {
+	noun := "requests"
+	if r.Cost != nil {
+		noun = printable(r.Cost.Name)
+	}
+	return noun + " per " + periodOf(r.rule)
+}
+
+func (c *CostReport) summary() string {
+	return fmt.Sprintf("%s %s, of which those that it denied came to %s (%s)", grouped(c.Amount), printable(c.Name), grouped(c.Denied), percent(c.Denied, c.Amount))
+}
+
+// figure writes one of the peak's figures, with a plus if it may be too low.
+func (p *Peak) figure(n int64) string {
+	if p.Capped && n >= longestLog {
+		return grouped(n) + "+"
+	}
+	return grouped(n)
 }
 
 func (c Change) summary() string {

@@ -1,0 +1,151 @@
+package replay
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/cellproxy/cellproxy/internal/accesslog"
+	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/rules"
+)
+
+// A gateway answers requests by one set of rules. It first reads from each line the values that
+// those need, and is given them again when the lines have been put in order.
+type gateway struct {
+	set    *rules.Set
+	domain string
+	// rules are the domain's, and keys and costs are the names that they use.
+	rules       []*rules.Rule
+	keys, costs []string
+
+	requests    *requestMaker
+	costSources []*costSource
+	ledger      *ledger
+
+	// These are of the last request.
+	call     engine.Call
+	exchange exchange
+}
+
+func newGateway(set *rules.Set, domain string) *gateway {
+	g := &gateway{set: set, domain: domain, requests: newRequestMaker(), ledger: newLedger()}
+	for _, rule := range set.Rules() {
+		if rule.Domain != domain {
+			continue
+		}
+		g.rules, g.keys = append(g.rules, rule), append(g.keys, rule.Keys()...)
+		if rule.Cost != nil {
+			g.costs = append(g.costs, rule.Cost.Name)
+		}
+	}
+	slices.Sort(g.keys)
+	slices.Sort(g.costs)
+	g.keys, g.costs = slices.Compact(g.keys), slices.Compact(g.costs)
+	return g
+}
+
+// chooseSources settles where in a line each key and cost is looked for.
+func (g *gateway) chooseSources(given givenColumns, trusted []netip.Prefix) {
+	parts := g.set.Sources(g.domain)
+	for _, key := range g.keys {
+		if parts[key].Kind == rules.Constant {
+			continue
+		}
+		s := g.requests.sourceFor(parts[key], trusted)
+		s.keys = append(s.keys, key)
+		if given[key] != nil && key != timeName {
+			s.given = given[key]
+		}
+	}
+	for _, name := range g.costs {
+		s := newCostSource(g.set.Cost(g.domain, name), given[name])
+		if s.Source.Kind != "" && s.Source.Kind != rules.Context {
+			s.before = g.requests.sourceFor(s.Source, trusted)
+		}
+		g.costSources = append(g.costSources, s)
+	}
+}
+
+// read appends a line's values: one for each source, and if there are costs, one for each of those,
+// the status and the duration.
+func (g *gateway) read(e *accesslog.Entry, values []string) ([]string, error) {
+	for _, s := range g.requests.sources {
+		value, err := s.read(e)
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, value)
+	}
+	for _, s := range g.costSources {
+		amount, err := s.read(e)
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, amount)
+	}
+	if g.costSources != nil {
+		values = append(values, e.Status().Value, strconv.FormatInt(int64(e.Took), 10))
+	}
+	return values, nil
+}
+
+// findsAnythingIn reports whether a line has a value for some key or cost.
+func (g *gateway) findsAnythingIn(e *accesslog.Entry) bool {
+	return slices.ContainsFunc(g.requests.sources, func(s *source) bool { return s.valueIn(s.cellIn(e).Value) != "" }) ||
+		slices.ContainsFunc(g.costSources, func(s *costSource) bool { return e.Find(s.given...).Value != "" || e.Find(s.guesses...).Value != "" })
+}
+
+// decide answers a request. It takes the values that read appended, and returns those after them.
+func (g *gateway) decide(now int64, values []string) (rest []string, err error) {
+	sources := len(g.requests.sources)
+	g.call.Reset()
+	g.set.ApplyRequest(&g.call, g.domain, g.requests.make(values[:sources]), 1)
+	g.exchange = exchange{start: now, end: now, outcomes: g.exchange.outcomes[:0]}
+	if rest = values[sources:]; g.costSources != nil {
+		rest = g.applyCosts(rest)
+	}
+	return rest, g.ledger.decide(&g.call, &g.exchange)
+}
+
+func (g *gateway) applyCosts(values []string) (rest []string) {
+	amounts, rest := values[:len(g.costSources)], values[len(g.costSources):]
+	status := rest[0]
+	took, _ := strconv.ParseInt(rest[1], 10, 64)
+	g.exchange.end += took
+	for i, s := range g.costSources {
+		switch o := outcomeOf(amounts[i], status); {
+		case !s.atOnce():
+			g.exchange.outcomes = append(g.exchange.outcomes, outcome{s.Cost, o})
+		case o.Reported:
+			s.Spend(&g.call, o.Amount)
+		}
+	}
+	return rest[2:]
+}
+
+// deniedKey is the key to blame for a call that was denied.
+func (g *gateway) deniedKey() string { return g.call.Charges[g.call.Binding()].Key }
+
+// whyNotReplayed returns "" if the lines that have been read have what a rule needs.
+func (g *gateway) whyNotReplayed(rule *rules.Rule) string {
+	if rule.Concurrent {
+		return "it limits concurrent requests"
+	}
+	for _, key := range rule.Keys() {
+		if g.requests.lacks(key) {
+			return "no line has its key " + printable(key)
+		}
+	}
+	return ""
+}
+
+func (g *gateway) warnings() (warnings []string) {
+	for _, s := range g.requests.sources {
+		warnings = append(warnings, s.warnings()...)
+	}
+	for _, s := range g.costSources {
+		warnings = append(warnings, s.warnings()...)
+	}
+	return warnings
+}

@@ -1,0 +1,187 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cellproxy/cellproxy/internal/accesslog"
+	"github.com/cellproxy/cellproxy/internal/rules"
+)
+
+// sampledLines is how many of a log's first lines are asked for the names of their columns.
+const sampledLines = 1000
+
+// A reading is the first pass of a replay. It takes from each line what the gateways need, and notes how the logs were understood.
+type reading struct {
+	gateways []*gateway // the first is on trial
+	options  accesslog.Options
+	sorter   sorter
+	values   []string
+
+	requests int64
+	// fractions says that some request's time is not a whole second.
+	fractions bool
+	skipped   accesslog.Skipped
+	// unseen are the columns of --column in which no line has had a value.
+	unseen                                  []string
+	columns, formats, programs, timeColumns nameList
+}
+
+func newReading(config Config, gateways []*gateway) (*reading, error) {
+	var keys, costs []string
+	for _, g := range gateways {
+		keys, costs = append(keys, g.keys...), append(costs, g.costs...)
+	}
+	given, err := parseColumns(config.Columns, keys, costs)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range gateways {
+		g.chooseSources(given, config.TrustedProxies)
+	}
+	r := &reading{gateways: gateways, options: accesslog.Options{Pattern: config.Pattern}, unseen: given.all()}
+	if columns := given[timeName]; columns != nil {
+		r.options.TimeColumn = columns[0]
+	}
+	return r, nil
+}
+
+// readAll goes by name, so that the order of requests at one instant does not depend on how the logs were listed.
+func (r *reading) readAll(logs []accesslog.Log) error {
+	byName := func(a, b accesslog.Log) int { return strings.Compare(a.Name, b.Name) }
+	for _, log := range slices.SortedStableFunc(slices.Values(logs), byName) {
+		if err := r.readLog(log); err != nil {
+			return err
+		}
+	}
+	return r.check()
+}
+
+func (r *reading) readLog(log accesslog.Log) error {
+	reader, err := accesslog.Open(log, r.options)
+	if err != nil {
+		return err
+	}
+	var key sortKey
+	for lines := 0; ; lines++ {
+		e, err := reader.Next()
+		if e == nil {
+			r.skipped.Join(reader.Skipped)
+			return err
+		}
+		if lines < sampledLines {
+			for _, name := range e.Columns() {
+				r.columns.add(name)
+			}
+		}
+		if key.time = e.Time; lines == 0 {
+			key.logStart = e.Time
+		}
+		if err := r.readValues(e); err != nil {
+			reader.Skipped.Add(e.Place, err)
+		} else if err := r.sorter.add(key, r.values); err != nil {
+			return err
+		}
+	}
+}
+
+// readValues serves both sets of rules, so that a line which either refuses charges neither.
+func (r *reading) readValues(e *accesslog.Entry) error {
+	r.unseen = slices.DeleteFunc(r.unseen, func(column string) bool { return e.Find(column).Value != "" })
+	if e.MayBeMessage() && !slices.ContainsFunc(r.gateways, func(g *gateway) bool { return g.findsAnythingIn(e) }) {
+		return accesslog.ErrNotRequest
+	}
+	r.values = r.values[:0]
+	for _, g := range r.gateways {
+		values, err := g.read(e, r.values)
+		if err != nil {
+			return err
+		}
+		r.values = values
+	}
+	r.requests++
+	r.fractions = r.fractions || e.Time%int64(time.Second) != 0
+	r.formats.add(e.Format())
+	r.programs.add(e.Program)
+	r.timeColumns.add(e.TimeColumn)
+	return nil
+}
+
+// check refuses a replay whose report would only say that nothing was denied.
+func (r *reading) check() error {
+	trial := r.gateways[0]
+	limits := slices.DeleteFunc(slices.Clone(trial.rules), func(rule *rules.Rule) bool { return rule.Unlimited })
+	switch {
+	case r.columns == nil && r.skipped.Messages == 0:
+		return errors.New("the log is empty: give one that has requests")
+	case r.requests == 0 && r.skipped.Lines == 0:
+		return fmt.Errorf("the log has only messages, and no requests: turn on the server's access log, or say where a key is with --column KEY=COLUMN. %s", r.listColumns())
+	case len(r.unseen) > 0:
+		return fmt.Errorf("--column: no line has a value in %q. %s", r.unseen[0], r.listColumns())
+	case len(limits) > 0 && !slices.ContainsFunc(limits, func(rule *rules.Rule) bool { return trial.whyNotReplayed(rule) == "" }):
+		return r.noRuleApplies(limits[0])
+	case r.requests == 0:
+		return r.skipped.Err("the log")
+	}
+	return nil
+}
+
+func (r *reading) noRuleApplies(first *rules.Rule) error {
+	trial := r.gateways[0]
+	lines := []string{fmt.Sprintf("no limit can be replayed on this log: not %s, as %s", printable(first.Label), trial.whyNotReplayed(first))}
+	lines = append(lines, trial.warnings()...)
+	if r.requests == 0 {
+		lines = append(lines, r.skipped.Problems...)
+	}
+	return errors.New(strings.Join(lines, "\n  ") + "\n" + r.listColumns())
+}
+
+func (r *reading) listColumns() string {
+	if r.columns == nil {
+		return ""
+	}
+	return "The log's columns are " + accesslog.List(r.columns)
+}
+
+// foundColumns says where the time, and each key and cost of the rules on trial, were found.
+func (r *reading) foundColumns() map[string][]string {
+	found := map[string][]string{}
+	for _, s := range r.gateways[0].requests.sources {
+		for _, key := range s.keys {
+			found[key] = append([]string{}, s.found...)
+		}
+	}
+	for _, s := range r.gateways[0].costSources {
+		found[s.Name] = append(found[s.Name], s.found...)
+	}
+	found[timeName] = r.timeColumns
+	return found
+}
+
+func (r *reading) warnings() (warnings []string) {
+	for i, g := range r.gateways {
+		for _, warning := range g.warnings() {
+			switch {
+			case slices.Contains(warnings, warning):
+			case i > 0:
+				warnings = append(warnings, "for --against, "+warning)
+			default:
+				warnings = append(warnings, warning)
+			}
+		}
+	}
+	for _, writers := range []nameList{r.programs, r.formats} {
+		if len(writers) > 1 {
+			warnings = append(warnings, fmt.Sprintf("the requests are from more than one origin (%s), and one that two of them logged counts twice: keep the lines of one",
+				accesslog.List(writers)))
+			break
+		}
+	}
+	if r.sorter.fileErr != nil {
+		warnings = append(warnings, fmt.Sprintf("the log was sorted in memory (%v): set TMPDIR to a folder that can be written to", r.sorter.fileErr))
+	}
+	return warnings
+}
