@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [clients, cellmodule, envoyservice, reallog]
+  build-tags: [clients, cellmodule, envoyservice, reallog, traefik]
 
 linters:
   default: standard

@@ -1,5 +1,6 @@
 # NOT RUN: no test starts Kubernetes or Istio. This patches the Deployment of Istio's
 # rate limit sample. Its variables, ports, ConfigMap and EnvoyFilters stay as they are.
+# Keep the rate limit filter's timeout above cellproxy's, which is 1s: see docs/gateways.md.
 #   kubectl patch deployment ratelimit --patch-file istio.yaml
 spec:
   template:

@@ -1,12 +1,26 @@
-# NOT RUN: no test starts Traefik. This is dynamic configuration, for its file provider.
-# Start cellproxy with --trusted-proxies set to Traefik's addresses.
+# Dynamic configuration for Traefik's file provider. docs/gateways.md has the flags that go with it.
 http:
   middlewares:
     cellproxy:
+      chain:
+        middlewares: [cellproxy-before, cellproxy-ask, cellproxy-after]
+    # An empty value removes a header. A balancer would pass these three on as a visitor wrote them.
+    cellproxy-before:
+      headers:
+        customRequestHeaders:
+          X-Forwarded-Uri: ""
+          X-Forwarded-Method: ""
+          X-Forwarded-Host: ""
+          X-Cellproxy-Token: '{{ env "CELLPROXY_TOKEN" }}'
+    cellproxy-ask:
       forwardAuth:
         address: http://127.0.0.1:8380/auth/site # "site" is the rules' domain
-        # Traefik then sets X-Forwarded-* itself, whatever the client has sent.
-        trustForwardHeader: false
+        # This keeps a balancer's X-Forwarded-For. Traefik fills in the headers that were removed.
+        trustForwardHeader: true
+    cellproxy-after:
+      headers:
+        customRequestHeaders:
+          X-Cellproxy-Token: ""
   routers:
     app:
       rule: PathPrefix(`/`)
