@@ -8,12 +8,14 @@ COPY . .
 ARG VERSION
 RUN CGO_ENABLED=0 go build -trimpath -o /cellproxy \
 	-ldflags "-s -w -X github.com/cellproxy/cellproxy/internal/version.stamped=${VERSION}" ./cmd/cellproxy
-RUN mkdir /state
+RUN mkdir /state /links && ln -s /usr/local/bin/cellproxy /links/ratelimit
 
 FROM ${BASE_IMAGE}
 # The authorities that a rediss:// upstream is checked against.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /cellproxy /usr/local/bin/
+# Envoy Gateway runs /bin/ratelimit. Under that name, the binary is `cellproxy envoy`.
+COPY --from=build /links/ /bin/
 COPY LICENSE /usr/share/doc/cellproxy/
 # For CELLPROXY_SNAPSHOT. A new volume that is mounted here takes this owner.
 COPY --from=build --chown=65532:65532 /state /var/lib/cellproxy

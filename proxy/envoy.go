@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/door/gateway"
 	"github.com/cellproxy/cellproxy/internal/envoy"
+	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
 // StartEnvoy is Start in place of envoyproxy/ratelimit. That service's variables,
@@ -35,18 +36,29 @@ type envoyMode struct {
 	servers           []*http.Server
 }
 
+func (e *envoyMode) openRules(s *Server) (*rules.Live, error) {
+	e.metrics = envoy.NewMetrics(s.metrics.Registerer(), e.Settings)
+	reloaded := func(ok bool) {
+		s.metrics.CountReload(ok)
+		e.metrics.CountLoad(ok)
+	}
+	if e.ControlPlane != nil {
+		return e.Rules.Follow(e.ControlPlane, s.config.Log, reloaded)
+	}
+	e.metrics.CountLoad(true) // the first, without which there is no server
+	return e.Rules.Open(e.RulesPath, s.config.Log, reloaded)
+}
+
 func (e *envoyMode) adjust(config *gateway.Config, s *Server) {
 	config.Service, config.GRPCTLS, config.HTTPTLS, config.Token, config.Unprotected = e.Service, e.GRPCTLS, nil, "", true
 	config.Observer = e.metrics
-	if !e.HealthFollowsRedis {
-		// Probes restart a pod, which would not bring Redis back.
-		var reached atomic.Bool
-		config.Ready = func() bool {
-			if s.decides() {
-				reached.Store(true)
-			}
-			return reached.Load() && !s.gatewaysRefused()
+	var reached atomic.Bool
+	config.Ready = func() bool {
+		// Probes restart a pod, which would not bring Redis back. So by default, to have reached it once is enough.
+		if decides := s.decides(); decides || e.HealthFollowsRedis {
+			reached.Store(decides)
 		}
+		return reached.Load() && !s.gatewaysRefused() && e.HealthyWith(s.rules.Set())
 	}
 	s.config.Log.Warn("like Envoy's service, this serves anyone who can reach its ports: keep them on a private network", "grpc", e.GRPC, "http", e.HTTP)
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/cellproxy/cellproxy/internal/engine/lease"
 	"github.com/cellproxy/cellproxy/internal/engine/meter"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
-	"github.com/cellproxy/cellproxy/internal/envoy"
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/rules"
 	"github.com/cellproxy/cellproxy/internal/store/memory"
@@ -131,16 +130,11 @@ func (s *Server) prepare(files shares) (err error) {
 
 func (s *Server) openRules() (err error) {
 	c := &s.config
-	options, reloaded := rules.Options{MergeDomains: c.MergeDomains, ForGateway: c.hasGateways()}, s.metrics.CountReload
-	if e := s.envoy; e != nil {
-		e.metrics = envoy.NewMetrics(s.metrics.Registerer(), e.Settings)
-		e.metrics.CountLoad(true) // the first, without which there is no server
-		options, reloaded = e.Rules, func(ok bool) {
-			s.metrics.CountReload(ok)
-			e.metrics.CountLoad(ok)
-		}
+	if s.envoy != nil {
+		s.rules, err = s.envoy.openRules(s)
+	} else {
+		s.rules, err = rules.Options{MergeDomains: c.MergeDomains, ForGateway: c.hasGateways()}.Open(c.Rules, c.Log, s.metrics.CountReload)
 	}
-	s.rules, err = options.Open(c.Rules, c.Log, reloaded)
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 
 	"github.com/alecthomas/kong"
@@ -37,7 +38,11 @@ type commands struct {
 func main() {
 	logging.Disable() // go-redis's errors reach us as values, so its own log lines would only repeat them
 	trimVariables()
-	command, err := newParser(new(commands)).Parse(trimArguments(os.Args[1:]))
+	args := trimArguments(os.Args[1:])
+	if filepath.Base(os.Args[0]) == "ratelimit" { // the name of Envoy's service, by which its deployments run it
+		args = append([]string{"envoy"}, args...)
+	}
+	command, err := newParser(new(commands)).Parse(args)
 	if err != nil {
 		exit(2, fmt.Errorf("%w: see cellproxy --help", err))
 	}

@@ -25,7 +25,7 @@ func DebugHandler(source *rules.Live) http.Handler {
 			if r.Unit.Multiple > 1 {
 				unit = strconv.FormatInt(r.Unit.Multiple, 10) + "x" + unit
 			}
-			_, _ = fmt.Fprintf(w, "%s.%s: unit=%s requests_per_unit=%d, shadow_mode: %t, quota_mode: %t\n", r.Domain, r.Label, unit, r.Count, r.Shadow, r.Quota)
+			_, _ = fmt.Fprintf(w, "%s.%s: unit=%s requests_per_unit=%d, shadow_mode: %t, quota_mode: %t\n", r.Domain, r.WholeLabel(), unit, r.Count, r.Shadow, r.Quota)
 		}
 	})
 	return mux

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/door/gateway"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
 // Metrics have the names that the service gives to Prometheus. They count hits,
@@ -114,7 +115,11 @@ func (m *Metrics) countersOf(origin engine.Origin) *ruleCounters {
 	if found, ok := m.byRule.Load(key); ok {
 		return found.(*ruleCounters)
 	}
-	labels := statLabels(key.domain + "." + key.rule)
+	name := key.rule
+	if rule, ok := origin.Rule.(*rules.Rule); ok && name == rule.Label {
+		name = rule.WholeLabel()
+	}
+	labels := statLabels(key.domain + "." + name)
 	counters := &ruleCounters{
 		m.total.WithLabelValues(labels...), m.within.WithLabelValues(labels...), m.near.WithLabelValues(labels...),
 		m.over.WithLabelValues(labels...), m.shadow.WithLabelValues(labels...),

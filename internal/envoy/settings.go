@@ -31,10 +31,14 @@ type Settings struct {
 	Redis Redis
 	// HealthFollowsRedis fails the health checks in any outage, and not only until Redis is first reached.
 	HealthFollowsRedis bool
+	// healthAwaitsRules fails them until the first update has come, and healthNeedsRules while there is no domain.
+	healthAwaitsRules, healthNeedsRules bool
 
-	RulesPath string
-	Rules     rules.Options
-	Service   gateway.Service
+	// The rules come from ControlPlane, or if that is nil from RulesPath.
+	ControlPlane *ControlPlane
+	RulesPath    string
+	Rules        rules.Options
+	Service      gateway.Service
 
 	NearLimitRatio float32
 	// Milliseconds is the unit of the response time, whose name says seconds either way.
@@ -54,6 +58,7 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 		PrometheusPath: v.text("PROMETHEUS_PATH", "/metrics"),
 		NearLimitRatio: v.ratio("NEAR_LIMIT_RATIO", 0.8), Milliseconds: v.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", false),
 	}
+	s.healthAwaitsRules, s.healthNeedsRules = !v.flag("FORCE_START_WITHOUT_INITIAL_CONFIG", false), v.flag("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", false)
 	s.Service.AllQuotas, s.Service.Strict = s.Rules.AllQuotas, !s.Rules.ChargeAlways
 	s.Rules.Shadow = s.Service.Shadow
 	if socket := v.text("GRPC_UDS", ""); socket != "" {
@@ -63,11 +68,24 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 		s.Prometheus = v.text("PROMETHEUS_ADDR", ":9090")
 	}
 	v.refuseOutOfScope()
-	v.refuseRulesBeside(s.RulesPath)
+	if s.ControlPlane = v.controlPlane(log); s.ControlPlane == nil {
+		v.refuseRulesBeside(s.RulesPath)
+	}
 	for _, warning := range v.warnings() {
 		log.Warn(warning)
 	}
 	return s, errors.Join(v.errors...)
+}
+
+// HealthyWith reports whether the health checks may pass with those rules.
+func (s *Settings) HealthyWith(set *rules.Set) bool {
+	switch {
+	case s.healthNeedsRules:
+		return set.Domains() > 0
+	case s.healthAwaitsRules:
+		return !set.Awaited()
+	}
+	return true
 }
 
 func (v *variables) address(hostName, portName string, usual int) string {
@@ -148,9 +166,6 @@ func requireClientName(config *tls.Config, name string) {
 
 // refuseOutOfScope fails where carrying on would give other limits, or none.
 func (v *variables) refuseOutOfScope() {
-	if kind := v.text("CONFIG_TYPE", "FILE"); !strings.EqualFold(kind, "FILE") {
-		v.fail("CONFIG_TYPE is %q, but cellproxy has no xDS, which Envoy Gateway needs: use FILE, with rules under RUNTIME_ROOT", kind)
-	}
 	if backend := v.text("BACKEND_TYPE", "redis"); !strings.EqualFold(backend, "redis") {
 		v.fail("BACKEND_TYPE is %q, but cellproxy has no Memcached: use redis", backend)
 	}
@@ -173,7 +188,7 @@ func (v *variables) refuseRulesBeside(folder string) {
 // inert has, for each variable that changes nothing here, the value that asks for nothing.
 var inert = map[string]string{
 	"USE_STATSD": "false", "USE_DOG_STATSD": "false", "DISABLE_STATS": "", "EXTRA_TAGS": "", "STATS_FLUSH_INTERVAL": "", "PROMETHEUS_MAPPER_YAML": "",
-	"LOCAL_CACHE_SIZE_IN_BYTES": "0", "EXPIRATION_JITTER_MAX_SECONDS": "0", "FORCE_START_WITHOUT_INITIAL_CONFIG": "false",
+	"LOCAL_CACHE_SIZE_IN_BYTES": "0", "EXPIRATION_JITTER_MAX_SECONDS": "0",
 	"REDIS_PERSECOND": "false", "REDIS_POOL_SIZE": "", "REDIS_POOL_ON_EMPTY_BEHAVIOR": "", "REDIS_CLUSTER_PIPELINE_PARALLELISM": "",
 	"RUNTIME_IGNOREDOTFILES": "true", "TRACING_ENABLED": "false",
 }

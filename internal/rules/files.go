@@ -57,7 +57,7 @@ func (o Options) readFiles(paths ...string) reading {
 		before := len(w.errors.found) + w.met
 		w.visit(path)
 		if len(w.errors.found)+w.met == before {
-			w.refuse(path, "no rule files in this folder", "add a file whose name ends in .yaml or .yml")
+			w.Refuse(path, "no rule files in this folder", "add a file whose name ends in .yaml or .yml")
 		}
 	}
 	w.noteSkipped()
@@ -87,7 +87,7 @@ func (w *search) visit(path string) {
 	}
 	if !info.IsDir() && !info.Mode().IsRegular() {
 		// Opening a pipe could block for ever.
-		w.refuse(path, "not a regular file", "save the rules in a file")
+		w.Refuse(path, "not a regular file", "save the rules in a file")
 		return
 	}
 	if w.repeats(path) {
@@ -121,7 +121,7 @@ func (w *search) folder(path string) {
 		return
 	}
 	if w.entries += len(entries); w.entries > maxFolderEntries {
-		w.refuse(path, fmt.Sprintf("more than %d files and folders to search", maxFolderEntries), "keep the rules in a folder of their own")
+		w.Refuse(path, fmt.Sprintf("more than %d files and folders to search", maxFolderEntries), "keep the rules in a folder of their own")
 		return
 	}
 	for _, entry := range entries {
@@ -164,9 +164,9 @@ func (w *search) file(path string, size int64) {
 	w.bytes += len(data)
 	switch {
 	case size > maxFileBytes, len(data) > maxFileBytes:
-		w.refuse(path, fmt.Sprintf("the file is over %d MiB", maxFileBytes>>20), "use wildcards, or split it into several domains")
+		w.Refuse(path, fmt.Sprintf("the file is over %d MiB", maxFileBytes>>20), "use wildcards, or split it into several domains")
 	case w.bytes > maxTotalBytes:
-		w.refuse(path, fmt.Sprintf("the rule files are over %d MiB in all", maxTotalBytes>>20), "use wildcards, or remove rules")
+		w.Refuse(path, fmt.Sprintf("the rule files are over %d MiB in all", maxTotalBytes>>20), "use wildcards, or remove rules")
 	default:
 		w.Files = append(w.Files, File{path, data})
 	}
@@ -187,9 +187,5 @@ func (w *search) unreadable(path string, err error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	w.refuse(path, "cannot be read ("+err.Error()+")", "check the path and its permissions")
-}
-
-func (w *search) refuse(path, cause, remedy string) {
-	w.errors.add(Problem{File: path, Cause: cause, Remedy: remedy})
+	w.Refuse(path, "cannot be read ("+err.Error()+")", "check the path and its permissions")
 }

@@ -21,6 +21,21 @@ func fileLabel(parent string, n *node) string {
 	return boundLabel(string(appendLabel([]byte(parent), n.key, n.value)))
 }
 
+// WholeLabel is Label however long it is, as Envoy's service has it.
+func (r *Rule) WholeLabel() string {
+	var label []byte
+	for _, n := range r.path {
+		label = appendLabel(label, n.key, n.value)
+	}
+	if len(label) <= maxLabelBytes {
+		return r.Label
+	}
+	if r.listed {
+		label = append(append(label, ':'), r.Name...)
+	}
+	return string(label)
+}
+
 // boundLabel cuts a long label, and ends it in a checksum that tells it from its siblings.
 func boundLabel(label string) string {
 	if len(label) <= maxLabelBytes {

@@ -23,9 +23,21 @@ type Source interface {
 // An Input is the text of all the rules at one time.
 type Input struct {
 	Files []File
+	// Generated says that a program wrote the files, so there is nobody to warn of slips.
+	Generated bool
+	// Awaited says that the source has yet to get its rules, which is not the same as having none.
+	Awaited bool
 	// errors and skipped are what the source could not read, and what it left out.
 	errors, skipped problemList
 }
+
+// Refuse notes something that the source could not read, which fails the load.
+func (in *Input) Refuse(path, cause, remedy string) {
+	in.errors.add(Problem{File: path, Cause: cause, Remedy: remedy})
+}
+
+// Awaited reports whether the rules have yet to come.
+func (s *Set) Awaited() bool { return s != nil && s.awaited }
 
 // A File is a rule file, or a manifest. Path names it in messages.
 type File struct {
@@ -104,6 +116,10 @@ func (l *Live) load(input Input) error {
 	if err != nil {
 		return err
 	}
+	if input.Generated {
+		warnings = nil
+	}
+	set.awaited = input.Awaited
 	for _, w := range warnings {
 		l.log.Warn("rules loaded with a warning", "problem", w.String())
 	}

@@ -282,7 +282,7 @@ func (l *loader) descriptor(parent *node, fields map[string]field, line int) *no
 	if strings.Contains(key, "=") {
 		l.warn(fields["key"].line, "key "+quote(key)+" never matches, as CL.CHECK ends a name at its first =", "move the rest to value")
 	}
-	if isWildcard(key) {
+	if isWildcard(key) && key != value { // Envoy Gateway writes a route's name, with its host's *, as both
 		l.warn(fields["key"].line, "the * in key "+quote(key)+" matches only itself", "for a wildcard, use value")
 	}
 	if f := fields["value"]; f.present() && n.value == "" {

@@ -81,6 +81,7 @@ type Set struct {
 	digest  string
 
 	answersInOutage bool
+	awaited         bool
 }
 
 // A domainRoot is the top of one domain's descriptors.

@@ -57,6 +57,9 @@ type BadRequest string
 
 func (e BadRequest) Error() string { return string(e) }
 
+// errNoRulesYet leaves the choice to the gateway, which may be set to refuse what it cannot check.
+var errNoRulesYet = errors.New("no rules have come from the xDS server yet")
+
 // shouldRateLimit is the service, for gRPC and /json. readErr is why there is no request.
 func (s *Server) shouldRateLimit(d door, request *rls.RateLimitRequest, readErr error) (response *rls.RateLimitResponse, err error) {
 	since := time.Now()
@@ -66,8 +69,12 @@ func (s *Server) shouldRateLimit(d door, request *rls.RateLimitRequest, readErr 
 	if c.Err == nil {
 		descriptors, c.Err = descriptorsOf(request)
 	}
-	if c.Err == nil {
-		matches = s.Rules.Set().ApplyEach(&c, request.Domain, descriptors)
+	switch set := s.Rules.Set(); {
+	case c.Err != nil:
+	case set.Awaited():
+		c.Err = errNoRulesYet
+	default:
+		matches = set.ApplyEach(&c, request.Domain, descriptors)
 	}
 	s.decide(d, &c, since)
 
