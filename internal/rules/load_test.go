@@ -288,6 +288,12 @@ func TestWhatHasNoEffectLoadsWithAWarning(t *testing.T) {
 	}
 }
 
+func TestAStarInARoutesNameGetsNoWarning(t *testing.T) {
+	if _, warnings, err := compileText(domain("key: route/0/*, value: route/0/*, " + daily(1))); err != nil || len(warnings) > 0 {
+		t.Errorf("got %v, %v", warnings, err)
+	}
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
