@@ -26,9 +26,11 @@ func roundNumbers(digits ...int64) iter.Seq[int64] {
 // A timeChart has a bar for each step of a timeline.
 type timeChart struct {
 	Step string
-	Top  int64   // the count at the chart's top
-	Grid []int64 // the counts that have a line
-	Bars []timeBar
+	// Limit is 0 in the chart of requests. In a chart of use, Allowed is the use up to it, and Denied the rest.
+	Limit int64
+	Top   int64   // the count at the chart's top
+	Grid  []int64 // the counts that have a line
+	Bars  []timeBar
 }
 
 type timeBar struct {
@@ -37,19 +39,39 @@ type timeBar struct {
 	Allowed, Denied int64
 }
 
-func newTimeChart(t *timeline) timeChart {
+// Total is the height of the bar.
+func (b timeBar) Total() int64 { return b.Allowed + b.Denied }
+
+// newUseChart returns nil for a limit on requests.
+func newUseChart(rule *RuleReport) *timeChart {
+	if rule.Peak == nil || rule.Cost == nil {
+		return nil
+	}
+	// Steps that are shorter than the period would show each window filling up. That is of use only if there are few.
+	const fewPeriods = 10
+	t, period := rule.Peak.overTime, int64(rule.rule.Period/time.Second)
+	for t.length < period && t.length*int64(len(t.steps)) > fewPeriods*period {
+		t.lengthenSteps()
+	}
+	return new(newTimeChart(&t, rule.rule.Count))
+}
+
+func newTimeChart(t *timeline, limit int64) timeChart {
 	const gridLines = 5
-	chart := timeChart{Step: describeSpan(time.Duration(t.length) * time.Second)}
+	chart := timeChart{Step: describeSpan(time.Duration(t.length) * time.Second), Limit: limit}
 	tickGap, layout := chooseTicks(t)
-	var highest int64
+	highest := limit
 	for i, s := range t.steps {
 		start := time.Unix((t.first+int64(i))*t.length, 0).UTC()
 		bar := timeBar{Start: start.Format(time.DateTime), Allowed: s.allowed, Denied: s.denied}
+		if limit > 0 {
+			bar.Allowed, bar.Denied = min(s.highest, limit), max(0, s.highest-limit)
+		}
 		if start.Unix()%tickGap == 0 {
 			bar.Tick = start.Format(layout)
 		}
 		chart.Bars = append(chart.Bars, bar)
-		highest = max(highest, s.allowed+s.denied)
+		highest = max(highest, bar.Allowed+bar.Denied)
 	}
 	for gap := range roundNumbers(1, 2, 5) {
 		if gap*gridLines < highest {

@@ -3,6 +3,7 @@ package replay
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -53,6 +54,10 @@ func TestCostsAreChargedAsByNaiveModels(t *testing.T) {
 			t.Errorf("%q: want %d denied, %v and a peak of %d:\n%s", cost, denied, want, peak, textOf(t, report))
 		}
 		wantText(t, textOf(t, report), "140,000 tokens per minute", "tokens per minute  "+grouped(peak))
+		bars := newUseChart(&report.Rules[0]).Bars
+		if tallest := slices.MaxFunc(bars, func(a, b timeBar) int { return int(a.Total() - b.Total()) }); len(bars) != len(asked) || tallest.Denied != peak-limit {
+			t.Errorf("%q: the chart has %d bars for %d minutes, and the tallest is %v", cost, len(bars), len(asked), tallest)
+		}
 		if denied := replay(peak).Denied; denied > 0 {
 			t.Errorf("%q: a limit at the peak denies %d", cost, denied)
 		}

@@ -1,12 +1,16 @@
 package replay
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/cellproxy/cellproxy/internal/accesslog"
+	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/override"
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
@@ -22,10 +26,12 @@ type gateway struct {
 	requests    *requestMaker
 	costSources []*costSource
 	ledger      *ledger
+	// banning is the set with a table for the bans of ban_for. It is nil if no rule has that.
+	banning *rules.Set
 
-	// These are of the last request.
-	call     engine.Call
-	exchange exchange
+	// These are of the last request. call has the limits that it met, and ban its ban, if any.
+	call, ban engine.Call
+	exchange  exchange
 }
 
 func newGateway(set *rules.Set, domain string) *gateway {
@@ -37,6 +43,9 @@ func newGateway(set *rules.Set, domain string) *gateway {
 		g.rules, g.keys = append(g.rules, rule), append(g.keys, rule.Keys()...)
 		if rule.Cost != nil {
 			g.costs = append(g.costs, rule.Cost.Name)
+		}
+		if rule.BanFor > 0 && g.banning == nil {
+			g.banning = set.With(&override.Table{Clock: func() int64 { return g.exchange.start / algorithm.Millisecond }})
 		}
 	}
 	slices.Sort(g.keys)
@@ -98,15 +107,43 @@ func (g *gateway) findsAnythingIn(e *accesslog.Entry) bool {
 
 // decide answers a request. It takes the values that read appended, and returns those after them.
 func (g *gateway) decide(now int64, values []string) (rest []string, err error) {
-	sources := len(g.requests.sources)
-	g.call.Reset()
-	g.set.ApplyRequest(&g.call, g.domain, g.requests.make(values[:sources]), 1)
 	g.exchange = exchange{start: now, end: now, outcomes: g.exchange.outcomes[:0]}
+	sources := len(g.requests.sources)
+	g.match(g.requests.make(values[:sources]))
 	if rest = values[sources:]; g.costSources != nil {
 		rest = g.applyCosts(rest)
 	}
-	return rest, g.ledger.decide(&g.call, &g.exchange)
+	if g.banned() {
+		return rest, nil
+	}
+	err = g.ledger.decide(&g.call, &g.exchange)
+	g.banning.BanDenied(&g.call)
+	return rest, err
 }
+
+// match finds a request's limits even if it is banned, since it is a part of its keys' peaks.
+// The limit that starts such a ban is then the one that denies it.
+func (g *gateway) match(request *rules.Request) {
+	g.call.Reset()
+	g.ban.Reset()
+	cmp.Or(g.banning, g.set).ApplyRequest(&g.call, g.domain, request, 1)
+	if g.call.Source != engine.Ban {
+		return
+	}
+	g.call, g.ban = g.ban, g.call
+	g.set.ApplyRequest(&g.call, g.domain, request, 1)
+	for i := range g.call.Charges {
+		charge := &g.call.Charges[i]
+		if offender := charge.Origin.Offender; offender != "" && !charge.Shadow && strings.HasSuffix(g.ban.Key(), ":"+offender) {
+			charge.Verdict.Denied, g.ban.Charges[0].Key = true, charge.Key
+			return
+		}
+	}
+}
+
+func (g *gateway) banned() bool { return len(g.ban.Charges) > 0 }
+
+func (g *gateway) allowed() bool { return !g.banned() && g.call.Allowed() }
 
 func (g *gateway) applyCosts(values []string) (rest []string) {
 	amounts, rest := values[:len(g.costSources)], values[len(g.costSources):]
@@ -124,8 +161,13 @@ func (g *gateway) applyCosts(values []string) (rest []string) {
 	return rest[2:]
 }
 
-// deniedKey is the key to blame for a call that was denied.
-func (g *gateway) deniedKey() string { return g.call.Charges[g.call.Binding()].Key }
+// deniedKey is the key to blame for a request that was denied.
+func (g *gateway) deniedKey() string {
+	if g.banned() {
+		return g.ban.Key()
+	}
+	return g.call.Charges[g.call.Binding()].Key
+}
 
 // whyNotReplayed returns "" if the lines that have been read have what a rule needs.
 func (g *gateway) whyNotReplayed(rule *rules.Rule) string {
@@ -138,6 +180,12 @@ func (g *gateway) whyNotReplayed(rule *rules.Rule) string {
 		}
 	}
 	return ""
+}
+
+// lacksColumn reports whether some key, or some cost's final amount, was in no line.
+func (g *gateway) lacksColumn() bool {
+	return slices.ContainsFunc(g.keys, g.requests.lacks) ||
+		slices.ContainsFunc(g.costSources, func(s *costSource) bool { return s.found == nil && !s.atOnce() })
 }
 
 func (g *gateway) warnings() (warnings []string) {

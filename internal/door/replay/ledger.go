@@ -39,8 +39,8 @@ type ledger struct {
 	space *keyspace.Stepped
 	open  queue[*openRequest]
 	added int64
-	// settled, if set, is shown each charge of a settlement.
-	settled func(*engine.Charge)
+	// settled, if set, is shown each charge of a settlement, and its time.
+	settled func(charge *engine.Charge, now int64)
 }
 
 func newLedger() *ledger { return &ledger{space: keyspace.NewStepped()} }
@@ -52,7 +52,7 @@ type openRequest struct {
 	number int64
 }
 
-func (r *openRequest) before(other *openRequest) bool {
+func (r *openRequest) Before(other *openRequest) bool {
 	return r.end < other.end || r.end == other.end && r.number < other.number
 }
 
@@ -89,7 +89,7 @@ func (l *ledger) settleUntil(now int64) error {
 				return err
 			}
 			for i := 0; l.settled != nil && i < len(settlement.Charges); i++ {
-				l.settled(&settlement.Charges[i])
+				l.settled(&settlement.Charges[i], r.end)
 			}
 		}
 	}

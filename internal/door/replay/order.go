@@ -174,15 +174,15 @@ func (r *sortedRun) advance() (more bool, err error) {
 	return true, err
 }
 
-func (r *sortedRun) before(other *sortedRun) bool {
+func (r *sortedRun) Before(other *sortedRun) bool {
 	return cmp.Or(r.key.compare(other.key), r.number-other.number) < 0
 }
 
 // A queue is a heap.Interface.
-type queue[T interface{ before(T) bool }] []T
+type queue[T interface{ Before(T) bool }] []T
 
 func (q queue[T]) Len() int           { return len(q) }
-func (q queue[T]) Less(i, j int) bool { return q[i].before(q[j]) }
+func (q queue[T]) Less(i, j int) bool { return q[i].Before(q[j]) }
 func (q queue[T]) Swap(i, j int)      { q[i], q[j] = q[j], q[i] }
 func (q *queue[T]) Push(item any)     { *q = append(*q, item.(T)) }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm/counters"
 	"github.com/cellproxy/cellproxy/internal/algorithm/log"
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
 const (
@@ -52,17 +53,21 @@ func (m *peakMeter) add(charge *engine.Charge, x *exchange) error {
 	if err := m.ledger.decide(&m.call, x); err != nil {
 		return err
 	}
-	m.record(&m.call.Charges[0])
+	m.record(&m.call.Charges[0], x.start)
 	return nil
 }
 
 // record takes a twin's charge that has its verdict.
-func (m *peakMeter) record(twin *engine.Charge) {
+func (m *peakMeter) record(twin *engine.Charge, now int64) {
 	tally, use := m.tallyOf(twin), twin.Limit.Capacity-twin.Verdict.Remaining
 	if twin.Verdict.Denied {
 		tally.peakCapped, use = true, twin.Limit.Capacity
 	}
 	tally.keys.add(hashOf(twin.Key), use)
+	if rules.CostOf(twin) != nil {
+		step := tally.use.stepAt(now)
+		step.highest = max(step.highest, use)
+	}
 }
 
 // A Peak has the peak uses that half, 90%, 99% and all of a rule's keys stayed within.
@@ -75,8 +80,9 @@ type Peak struct {
 	Capped bool `json:"capped,omitempty"`
 
 	// sorted has a peak for each key of the sample, which stands for weight keys.
-	sorted []int64
-	weight int64
+	sorted   []int64
+	weight   int64
+	overTime timeline
 }
 
 // peak returns nil if no key was seen.
@@ -88,6 +94,6 @@ func (t *ruleTally) peak() *Peak {
 	percentile := func(p int) int64 { return sorted[(len(sorted)*p+99)/100-1] }
 	return &Peak{
 		Median: percentile(50), P90: percentile(90), P99: percentile(99), Highest: percentile(100),
-		Capped: t.peakCapped, sorted: sorted, weight: t.keys.weight(),
+		Capped: t.peakCapped, sorted: sorted, weight: t.keys.weight(), overTime: t.use,
 	}
 }

@@ -173,6 +173,9 @@ func (r *reading) warnings() (warnings []string) {
 			}
 		}
 	}
+	if slices.ContainsFunc(r.gateways, (*gateway).lacksColumn) {
+		warnings = append(warnings, "the log has only the columns "+accesslog.List(r.columns))
+	}
 	for _, writers := range []nameList{r.programs, r.formats} {
 		if len(writers) > 1 {
 			warnings = append(warnings, fmt.Sprintf("the requests are from more than one origin (%s), and one that two of them logged counts twice: keep the lines of one",

@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cellproxy/cellproxy/internal/accesslog"
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -105,6 +104,7 @@ type replay struct {
 	first, last                 int64
 	timeline                    timeline
 	byRule                      map[engine.Rule]*ruleTally
+	banned                      keyTally
 	deniedBefore                int64
 	newlyDenied, newlyAllowed   keyTally
 }
@@ -115,8 +115,9 @@ type ruleTally struct {
 	// amount adds up what the requests cost in the end, and amountDenied what those that the rule denied would have.
 	amount, amountDenied int64
 	keys                 keySample
+	use                  timeline // only for a limit with a cost
 	peakCapped           bool
-	denials              keyTally
+	denied               keyTally
 }
 
 func newReplay(config Config, domain string) *replay {
@@ -149,14 +150,17 @@ func (r *replay) count(now int64) error {
 	}
 	r.requests++
 	r.last = now
-	allowed := call.Allowed()
-	if !allowed {
+	if step := r.timeline.stepAt(now); r.trial.allowed() {
+		step.allowed++
+	} else {
+		step.denied++
 		r.denied++
 	}
-	if len(call.Charges) == 0 {
+	if r.trial.banned() {
+		r.banned.add(r.trial.deniedKey())
+	} else if len(call.Charges) == 0 {
 		r.unmatched++
 	}
-	r.timeline.add(now/int64(time.Second), allowed)
 	for i := range call.Charges {
 		if err := r.countCharge(&call.Charges[i], &r.trial.exchange); err != nil {
 			return err
@@ -179,7 +183,7 @@ func (r *replay) countCharge(charge *engine.Charge, x *exchange) error {
 	tally.requests++
 	tally.amount = addAmounts(tally.amount, amount)
 	if charge.Verdict.Denied {
-		tally.denials.add(charge.Key)
+		tally.denied.add(charge.Key)
 		tally.amountDenied = addAmounts(tally.amountDenied, amount)
 	}
 	if !tally.keys.covers(hashOf(charge.Key)) {
@@ -189,7 +193,7 @@ func (r *replay) countCharge(charge *engine.Charge, x *exchange) error {
 }
 
 func (r *replay) compare() {
-	allowed, allowedBefore := r.trial.call.Allowed(), r.against.call.Allowed()
+	allowed, allowedBefore := r.trial.allowed(), r.against.allowed()
 	if !allowedBefore {
 		r.deniedBefore++
 	}

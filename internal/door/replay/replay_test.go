@@ -117,9 +117,9 @@ func TestDenialsAreThoseOfNaiveModels(t *testing.T) {
 		}
 		var charted step
 		for _, s := range report.timeline.steps {
-			charted = step{charted.allowed + s.allowed, charted.denied + s.denied}
+			charted = step{allowed: charted.allowed + s.allowed, denied: charted.denied + s.denied}
 		}
-		if charted != (step{5000 - denied, denied}) || len(report.timeline.steps) > maxSteps {
+		if charted != (step{allowed: 5000 - denied, denied: denied}) || len(report.timeline.steps) > maxSteps {
 			t.Errorf("%s: the timeline has %v in %d steps", name, charted, len(report.timeline.steps))
 		}
 	}
@@ -261,7 +261,7 @@ func TestStatisticsStayBoundedPastTheirKeys(t *testing.T) {
 			tally.add("user=heavy")
 		}
 		if i == maxKeys-2 {
-			if c := tally.change(); c.Keys != maxKeys || c.KeysEstimated || c.Shortfall > 0 {
+			if c := tally.denials(); c.Keys != maxKeys || c.KeysEstimated || c.Shortfall > 0 {
 				t.Errorf("with %d keys, all should be exact: %+v", maxKeys, c)
 			}
 		}
@@ -269,7 +269,7 @@ func TestStatisticsStayBoundedPastTheirKeys(t *testing.T) {
 	if len(tally.counts) > maxKeys || len(tally.distinct.peaks) > maxKeys {
 		t.Errorf("%d and %d keys are held", len(tally.counts), len(tally.distinct.peaks))
 	}
-	c := tally.change()
+	c := tally.denials()
 	if c.Requests != keys+heavy || !c.KeysEstimated || max(c.Keys-keys, keys-c.Keys) > keys/100 {
 		t.Errorf("got %+v", c)
 	}
@@ -293,6 +293,12 @@ func TestThePageIsDrawnForAnySpanOfTime(t *testing.T) {
 		}
 		if strings.Contains(page, "ZgotmplZ") { // what html/template puts for a value that it refuses
 			t.Errorf("%d s: %s", seconds, page)
+		}
+		out.Reset()
+		costly := load(t, costed("", "unit: hour, requests_per_unit: 5"))
+		err := run(t, Config{Rules: costly, Logs: table("user,tokens", "0,a,0", fmt.Sprint(seconds, ",a,1e14"))}).WriteHTML(&out)
+		if page := out.String(); err != nil || !strings.Contains(page, ": 100,000,000,000,000") || strings.Contains(page, "ZgotmplZ") {
+			t.Errorf("%d s, with a cost: %v\n%s", seconds, err, page)
 		}
 	}
 }

@@ -28,7 +28,9 @@ type Report struct {
 	Formats []string            `json:"formats"`
 	Columns map[string][]string `json:"columns"`
 	Rules   []RuleReport        `json:"rules"`
-	Against *Comparison         `json:"against,omitempty"`
+	// Banned has the requests that a ban denied. It is nil if no rule has ban_for.
+	Banned  *Denials    `json:"banned,omitempty"`
+	Against *Comparison `json:"against,omitempty"`
 
 	timeline timeline
 }
@@ -83,21 +85,21 @@ type KeyCount struct {
 // A Comparison has the requests that two sets of rules answer differently.
 type Comparison struct {
 	// Denied is by the rules of Config.Against.
-	Denied       int64  `json:"denied"`
-	NewlyDenied  Change `json:"newly_denied"`
-	NewlyAllowed Change `json:"newly_allowed"`
+	Denied       int64   `json:"denied"`
+	NewlyDenied  Denials `json:"newly_denied"`
+	NewlyAllowed Denials `json:"newly_allowed"`
 }
 
-// A Change is requests whose answer has changed, by the key that denies or denied each.
-type Change struct {
+// Denials are some requests, by the key that denies or denied each.
+type Denials struct {
 	Requests      int64 `json:"requests"`
 	Keys          int64 `json:"keys"`
 	KeysEstimated bool  `json:"keys_estimated,omitempty"`
 	TopKeys
 }
 
-func (t *keyTally) change() Change {
-	return Change{Requests: t.requests, Keys: t.distinct.count(), KeysEstimated: t.distinct.estimated(), TopKeys: TopKeys{t.top(), t.shortfall}}
+func (t *keyTally) denials() Denials {
+	return Denials{Requests: t.requests, Keys: t.distinct.count(), KeysEstimated: t.distinct.estimated(), TopKeys: TopKeys{t.top(), t.shortfall}}
 }
 
 func (r *replay) report(read *reading) *Report {
@@ -114,8 +116,11 @@ func (r *replay) report(read *reading) *Report {
 	if brief := report.briefRules(); brief != nil && !read.fractions {
 		report.Warnings = append(report.Warnings, "the log's times are whole seconds, which is too coarse for "+someOf(brief)+": log milliseconds")
 	}
+	if r.trial.banning != nil {
+		report.Banned = new(r.banned.denials())
+	}
 	if r.against != nil {
-		report.Against = &Comparison{Denied: r.deniedBefore, NewlyDenied: r.newlyDenied.change(), NewlyAllowed: r.newlyAllowed.change()}
+		report.Against = &Comparison{Denied: r.deniedBefore, NewlyDenied: r.newlyDenied.denials(), NewlyAllowed: r.newlyAllowed.denials()}
 		if slices.ContainsFunc(r.against.rules, func(rule *rules.Rule) bool { return rule.Concurrent }) {
 			report.Warnings = append(report.Warnings, "for --against, the limits on concurrent requests are not replayed")
 		}
@@ -125,7 +130,7 @@ func (r *replay) report(read *reading) *Report {
 
 func (r *replay) ruleReport(rule *rules.Rule) RuleReport {
 	tally := cmp.Or(r.byRule[rule], new(ruleTally))
-	denials := tally.denials.change()
+	denials := tally.denied.denials()
 	report := RuleReport{
 		Rule: rule.Label, Source: rule.Place(), Limit: describeLimit(rule), Shadow: rule.Shadow,
 		Requests: tally.requests, Denied: denials.Requests, TopKeys: denials.TopKeys,

@@ -44,6 +44,10 @@ func (r *Report) WriteText(w io.Writer) error {
 			writeTop(out, rule.TopKeys)
 		}
 	}
+	if r.Banned != nil {
+		fmt.Fprintf(out, "\nDenied by bans: %s\n", r.Banned.summary())
+		writeTop(out, r.Banned.TopKeys)
+	}
 	if c := r.Against; c != nil {
 		fmt.Fprintf(out, "\nThe rules of --against denied %s (%s).\n", grouped(c.Denied), percent(c.Denied, r.Requests))
 		fmt.Fprintf(out, "Newly denied: %s\n", c.NewlyDenied.summary())

@@ -1,5 +1,7 @@
 package replay
 
+import "time"
+
 // maxSteps bounds a timeline.
 const maxSteps = 160
 
@@ -19,21 +21,19 @@ type timeline struct {
 	growths int
 }
 
-type step struct{ allowed, denied int64 }
+// A step has its numbers of requests, or in a limit's own timeline the highest use of any key.
+type step struct{ allowed, denied, highest int64 }
 
-// add takes Unix seconds that never go back.
-func (t *timeline) add(now int64, allowed bool) {
+// stepAt takes Unix nanoseconds that never go back.
+func (t *timeline) stepAt(now int64) *step {
+	now /= int64(time.Second)
 	if t.length == 0 {
 		t.length, t.first = 1, now
 	}
 	for now/t.length-t.first >= maxSteps {
 		t.lengthenSteps()
 	}
-	if allowed {
-		t.at(now/t.length).allowed++
-	} else {
-		t.at(now/t.length).denied++
-	}
+	return t.at(now / t.length)
 }
 
 func (t *timeline) at(number int64) *step {
@@ -50,6 +50,7 @@ func (t *timeline) lengthenSteps() {
 		long := longer.at((t.first + int64(i)) / factor)
 		long.allowed += short.allowed
 		long.denied += short.denied
+		long.highest = max(long.highest, short.highest)
 	}
 	*t = longer
 }

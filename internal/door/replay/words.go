@@ -54,6 +54,9 @@ func describeLimit(rule *rules.Rule) string {
 	if rule.Burst != rule.Count {
 		text += ", burst " + grouped(rule.Burst)
 	}
+	if rule.BanFor > 0 {
+		text += ", bans"
+	}
 	return text
 }
 
@@ -211,9 +214,9 @@ func (p *Peak) figure(n int64) string {
 	return grouped(n)
 }
 
-func (c Change) summary() string {
-	if c.Requests == 0 {
+func (d Denials) summary() string {
+	if d.Requests == 0 {
 		return "none"
 	}
-	return counted(c.Requests, "request") + " from " + about(c.KeysEstimated) + counted(c.Keys, "key")
+	return counted(d.Requests, "request") + " from " + about(d.KeysEstimated) + counted(d.Keys, "key")
 }
