@@ -28,6 +28,10 @@ type Cell struct{ Column, Value string }
 // Format names the server that wrote the entry, or else the syntax.
 func (e *Entry) Format() string { return e.format.name }
 
+// Custom reports whether the log's owner has named the columns. If a server has, a column
+// that is named as some key or parameter is may hold something else.
+func (e *Entry) Custom() bool { return e.format.custom }
+
 // Columns returns the names of the entry's columns.
 func (e *Entry) Columns() []string { return e.names }
 

@@ -34,6 +34,8 @@ type format struct {
 	layout *regexp.Regexp
 	signs  []string
 
+	// custom says that the log's owner names the columns, and not the server.
+	custom  bool
 	columns columns
 	unit    time.Duration // of took
 	// check, if set, refuses the lines that are not requests.
@@ -82,10 +84,10 @@ func ResponseHeaderColumns(header string) []string {
 // These formats have only the usual columns, or are read by common.go.
 var (
 	commonFormat   = &format{name: "a common or combined log", columns: columns{start: {"time_local"}, client: {"remote_addr"}}}
-	jsonFormat     = &format{name: "JSON Lines", check: checkCaddy}
-	csvFormat      = &format{name: "CSV"}
+	jsonFormat     = &format{name: "JSON Lines", custom: true, check: checkCaddy}
+	csvFormat      = &format{name: "CSV", custom: true}
 	plainW3CFormat = &format{name: "a W3C log"}
-	patternFormat  = &format{name: "lines of --pattern"}
+	patternFormat  = &format{name: "lines of --pattern", custom: true}
 )
 
 // formats are tried in order.
@@ -135,7 +137,7 @@ var formats = []*format{
 	{name: "CloudFront's log", signs: []string{cloudFrontSign}, columns: w3cColumns, unit: time.Second},
 	{name: "a W3C log", signs: []string{"c-ip", "cs-uri-stem", "cs-method"}, columns: w3cColumns, unit: time.Millisecond},
 	{
-		name: "nginx's variables", signs: []string{"msec", "time_iso8601", "time_local"}, unit: time.Second,
+		name: "nginx's variables", custom: true, signs: []string{"msec", "time_iso8601", "time_local"}, unit: time.Second,
 		columns: columns{end: {"msec", "time", "timestamp", "@timestamp", "time_iso8601", "time_local"}, took: {"request_time"}},
 	},
 }

@@ -190,10 +190,11 @@ func (r *Reader) readDirective(line string) bool {
 // others, since a log's own time looks like a wrapping.
 func (r *Reader) parseLayers() error {
 	problem := errNoMatch
+	program := r.wrapped.program
 	for _, line := range slices.Backward(r.wrapped.layers) {
 		e := &r.entry
 		e.clearColumns()
-		e.Place, e.Program = r.place, r.wrapped.program
+		e.Place, e.Program = r.place, program
 		err := r.parse(line, e)
 		if err == nil {
 			err = r.complete(e)
@@ -204,6 +205,7 @@ func (r *Reader) parseLayers() error {
 		if !errors.Is(err, errNoMatch) {
 			problem = err
 		}
+		program = "" // what seemed to be one is a part of the line
 	}
 	return problem
 }

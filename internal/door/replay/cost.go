@@ -3,6 +3,7 @@ package replay
 import (
 	"fmt"
 	"math"
+	"net/http"
 	"strconv"
 	"strings"
 
@@ -21,6 +22,8 @@ type costSource struct {
 	found nameList // the columns that had an amount
 	// lacking counts the lines that have no final amount, and rounded those whose amount has a fraction.
 	lacking, rounded int64
+	// limited counts the requests that a limit of the log's own time denied, so that their amounts are not known.
+	limited int64
 }
 
 func newCostSource(cost *rules.Cost, given []string) *costSource {
@@ -64,7 +67,11 @@ func (s *costSource) read(e *accesslog.Entry) (string, error) {
 		return strconv.FormatInt(sum, 10), nil
 	}
 	status := e.Status()
-	if _, known := s.Final(outcomeOf("", status.Value)); !known {
+	outcome := outcomeOf("", status.Value)
+	if outcome.Status == http.StatusTooManyRequests && !s.atOnce() {
+		s.limited++
+	}
+	if _, known := s.Final(outcome); !known {
 		s.lacking++
 	} else if s.After.Kind == rules.AfterStatus {
 		s.found.add(status.Column)
@@ -124,6 +131,9 @@ func (s *costSource) warnings() (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("no line has the before of the cost %q, so it counts as 1", s.Name))
 	case s.found == nil:
 		warnings = append(warnings, fmt.Sprintf("no line has an amount for the cost %q, so it counts as 1: %s", s.Name, remedy))
+	}
+	if s.limited > 0 {
+		warnings = append(warnings, fmt.Sprintf("the log has the status 429 for %s, which would have added to the cost %q if served", counted(s.limited, "request"), s.Name))
 	}
 	if s.rounded > 0 {
 		warnings = append(warnings, fmt.Sprintf("the cost %q has a fraction in %s, which is rounded up: log it in whole units", s.Name, counted(s.rounded, "line")))

@@ -115,6 +115,7 @@ func TestEachKindOfAmountIsFound(t *testing.T) {
 		{"after: status 401 5xx", common, "401 9|200 9|503 9|404 9", 2, ""},
 		{"after: status 401", common, "499 0", 1, "no line has a final amount"}, // the caller left
 		{"after: status 401", json, `"code":401`, 1, "--column tokens=COLUMN"},
+		{"after: status 401", common, "401 9|429 9", 1, "the status 429 for 1 request"},
 		{"before: 7, after: bytes", common, "200 500|304 -", 500, ""},
 		{"before: query n", common, "200 9|200 9", 80, ""},
 		{"before: header X-N", common, "200 9", 1, "so it counts as 1"},

@@ -25,9 +25,18 @@ type reading struct {
 	// fractions says that some request's time is not a whole second.
 	fractions bool
 	skipped   accesslog.Skipped
+	// extents has the name of a log with each extent, and copies those of the logs that share one.
+	extents map[extent]string
+	copies  nameList
 	// unseen are the columns of --column in which no line has had a value.
 	unseen                                  []string
 	columns, formats, programs, timeColumns nameList
+}
+
+// An extent tells one log from another.
+type extent struct {
+	first, last int64 // the times of those entries
+	entries     int
 }
 
 func newReading(config Config, gateways []*gateway) (*reading, error) {
@@ -42,7 +51,7 @@ func newReading(config Config, gateways []*gateway) (*reading, error) {
 	for _, g := range gateways {
 		g.chooseSources(given, config.TrustedProxies)
 	}
-	r := &reading{gateways: gateways, options: accesslog.Options{Pattern: config.Pattern}, unseen: given.all()}
+	r := &reading{gateways: gateways, options: accesslog.Options{Pattern: config.Pattern}, unseen: given.all(), extents: map[extent]string{}}
 	if columns := given[timeName]; columns != nil {
 		r.options.TimeColumn = columns[0]
 	}
@@ -65,27 +74,36 @@ func (r *reading) readLog(log accesslog.Log) error {
 	if err != nil {
 		return err
 	}
-	var key sortKey
-	for lines := 0; ; lines++ {
+	for seen := (extent{}); ; seen.entries++ {
 		e, err := reader.Next()
 		if e == nil {
 			r.skipped.Join(reader.Skipped)
+			r.noteExtent(log.Name, seen)
 			return err
 		}
-		if lines < sampledLines {
+		if seen.entries < sampledLines {
 			for _, name := range e.Columns() {
 				r.columns.add(name)
 			}
 		}
-		if key.time = e.Time; lines == 0 {
-			key.logStart = e.Time
+		if seen.last = e.Time; seen.entries == 0 {
+			seen.first = e.Time
 		}
 		if err := r.readValues(e); err != nil {
 			reader.Skipped.Add(e.Place, err)
-		} else if err := r.sorter.add(key, r.values); err != nil {
+		} else if err := r.sorter.add(sortKey{e.Time, seen.first}, r.values); err != nil {
 			return err
 		}
 	}
+}
+
+// noteExtent notices a log that is given twice, as a file and its gzip may be.
+func (r *reading) noteExtent(name string, seen extent) {
+	if earlier, taken := r.extents[seen]; taken && seen.first != seen.last {
+		r.copies.add(earlier)
+		r.copies.add(name)
+	}
+	r.extents[seen] = name
 }
 
 // readValues serves both sets of rules, so that a line which either refuses charges neither.
@@ -182,6 +200,9 @@ func (r *reading) warnings() (warnings []string) {
 				accesslog.List(writers)))
 			break
 		}
+	}
+	if r.copies != nil {
+		warnings = append(warnings, "these logs seem to be copies, whose requests count twice: "+strings.Join(r.copies, ", "))
 	}
 	if r.sorter.fileErr != nil {
 		warnings = append(warnings, fmt.Sprintf("the log was sorted in memory (%v): set TMPDIR to a folder that can be written to", r.sorter.fileErr))

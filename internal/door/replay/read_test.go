@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -110,6 +111,7 @@ func TestClientsBehindABalancer(t *testing.T) {
 		"another network":    {nginx, "10.0.0.1", "192.0.2.N", "172.16.0.0/12", 1, "the first from 10.0.0.1"},
 		"a second balancer":  {nginx, "10.0.0.1", "192.0.2.N, 172.16.0.1", "10.0.0.0/8", 1, "the first from 172.16.0.1"},
 		"not logged":         {nginx, "10.0.0.1", "-", "10.0.0.0/8", 1, "a trusted proxy is counted as the client of 10 requests"},
+		"some lack it":       {`{"time":1738108800,"ip":"%s"}` + "\n" + `{"time":1738108800,"ip":"%s"}`, "192.0.2.N", "-", "", 10, "the client is missing from 10 lines"},
 		"neither":            {nginx, "10.0.0.1", "-", "", 1, "every request is from 10.0.0.1"},
 	} {
 		config := Config{Rules: set, Logs: logs(lines(10, func(i int) string {
@@ -160,9 +162,12 @@ func TestAColumnTakesThePlaceOfAnyGuess(t *testing.T) {
 func TestAPatternReadsAnyText(t *testing.T) {
 	report := run(t, Config{
 		Rules:   load(t, perClient("unit: minute, requests_per_unit: 1")),
-		Pattern: regexp.MustCompile(`^(?<time>\S+ \S+) from (?<client>\S+)`),
-		Logs:    logs("2025-01-29 00:00:00 from 192.0.2.1\nstarted\n2025-01-29 00:00:01 from 192.0.2.1:80 again\n"),
+		Pattern: regexp.MustCompile(`^(?<time>\S+) \w+: from (?<client>\S+)`), // which starts as syslog's lines do
+		Logs:    logs("2025-01-29T00:00:00Z login: from 192.0.2.1\nstarted\n2025-01-29T00:00:01Z search: from 192.0.2.1:80 again\n"),
 	})
+	if report.Warnings != nil {
+		t.Error(report.Warnings)
+	}
 	wantText(t, textOf(t, report), "Replayed 2 requests", "denied 1 ", "log:2: it does not match --pattern")
 }
 
@@ -180,6 +185,22 @@ func TestRequestsThatMayBeLoggedTwiceAreWarnedOf(t *testing.T) {
 		if !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("%s: got %q", text, got)
 		}
+	}
+}
+
+func TestACopyOfALogIsWarnedOf(t *testing.T) {
+	copies := slices.Concat(table("user", "0,a", "1,a"), table("user", "0,a", "1,a"))
+	wantText(t, textOf(t, run(t, Config{Rules: load(t, perUser("unit: hour, requests_per_unit: 2")), Logs: copies})), "seem to be copies")
+}
+
+func TestAServersColumnIsNotTakenForAParameterOfItsName(t *testing.T) {
+	set := load(t, `sources: {status: query status, request: path}
+descriptors: [{key: request, descriptors: [{key: status, rate_limit: {unit: hour, requests_per_unit: 0}}]}]`)
+	for _, line := range []string{
+		`192.0.2.1 - - [29/Jan/2025:00:00:00 +0000] "GET /a?status=open HTTP/1.1" 200 5`,
+		`{"ts":1738108800,"request":{"proto":"HTTP/1.1","uri":"/a?status=open"},"status":200}`,
+	} {
+		wantText(t, textOf(t, run(t, Config{Rules: set, Logs: logs(line)})), "1  request=/a status=open")
 	}
 }
 

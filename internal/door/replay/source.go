@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -20,12 +21,12 @@ type source struct {
 	keys []string
 	// given, unless it is empty, is the column that --column names. It takes the place of any guess.
 	given []string
-	// guesses are the columns that are named after the part.
-	guesses []string
-	clients *clientFinder // for rules.Client
+	// guesses are the names that servers give to the part's column, and bare is a parameter's or a cookie's own.
+	guesses, bare []string
+	clients       *clientFinder // for rules.Client
 
-	found    nameList // the columns that had a value
-	redacted int64
+	found             nameList // the columns that had a value
+	redacted, missing int64    // lines
 }
 
 var cookieColumns = accesslog.HeaderColumns("Cookie")
@@ -38,9 +39,9 @@ func newSource(part rules.Part, trusted []netip.Prefix) *source {
 	case rules.Header:
 		s.guesses = accesslog.HeaderColumns(part.Name)
 	case rules.Query:
-		s.guesses = []string{part.Name, "arg_" + part.Name}
+		s.guesses, s.bare = []string{"arg_" + part.Name}, []string{part.Name}
 	case rules.Cookie:
-		s.guesses = []string{part.Name, "cookie_" + part.Name, "Cookies." + part.Name}
+		s.guesses, s.bare = []string{"cookie_" + part.Name, "Cookies." + part.Name}, []string{part.Name}
 	}
 	return s
 }
@@ -55,6 +56,7 @@ func (s *source) read(e *accesslog.Entry) (string, error) {
 		return "", nil
 	}
 	if value == "" {
+		s.missing++
 		return "", nil
 	}
 	s.found.add(cell.Column)
@@ -68,8 +70,11 @@ func (s *source) cellIn(e *accesslog.Entry) accesslog.Cell {
 	if s.given != nil {
 		return s.paired(e.Find(s.given...))
 	}
-	if cell := e.Find(s.keys...); cell.Value != "" {
-		return s.paired(cell)
+	// A site may add a column for a header to a server's format, but a stock column, such as size, is no part of the request.
+	if e.Custom() || s.Kind == "" || s.Kind == rules.Header {
+		if cell := cmp.Or(e.Find(s.keys...), e.Find(s.bare...)); cell.Value != "" {
+			return s.paired(cell)
+		}
 	}
 	if cell := e.Find(s.guesses...); cell.Value != "" {
 		return s.paired(cell)
@@ -207,6 +212,8 @@ func (s *source) warnings() (warnings []string) {
 				key, counted(s.redacted, "line")))
 		case s.found == nil:
 			warnings = append(warnings, fmt.Sprintf("no line has a value for the key %q: say where it is with --column %s=COLUMN", key, printable(key)))
+		case s.Kind == rules.Client && s.missing > 0: // live, every request has one
+			warnings = append(warnings, fmt.Sprintf("the client is missing from %s, which the limits on %q leave out", counted(s.missing, "line"), key))
 		}
 	}
 	if s.clients != nil {
