@@ -32,6 +32,12 @@ type commands struct {
 	Reset   resetCommand   `cmd:"" help:"Remove a caller's counters."`
 	Top     topCommand     `cmd:"" help:"Watch rates, rules and the most denied keys."`
 
+	Override  overrideCommand  `cmd:"" help:"Change one limit for one caller."`
+	Ban       banCommand       `cmd:"" help:"Deny a caller, or a network, for some time."`
+	Lift      liftCommand      `cmd:"" help:"Remove a caller's overrides and bans."`
+	Overrides overridesCommand `cmd:"" help:"List a domain's overrides and bans."`
+	Usage     usageCommand     `cmd:"" help:"List how much of their limits a domain's callers have used."`
+
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }
 

@@ -15,9 +15,10 @@ import (
 
 	"github.com/cellproxy/cellproxy/internal/certs"
 	"github.com/cellproxy/cellproxy/internal/oncall"
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
-// proxyAccess is how explain, reset and top get in to a running proxy. The TLS flags read no
+// proxyAccess is how explain and the other on-call subcommands get in to a running proxy. The TLS flags read no
 // variables, since the server's certificate is not its client's.
 type proxyAccess struct {
 	PasswordFile string        `placeholder:"FILE" help:"Holds the password, if --addr has none. Or set CELLPROXY_PASSWORD."`
@@ -42,12 +43,17 @@ func (a *proxyAccess) open(addr string) (*oncall.Proxy, error) {
 	return oncall.NewProxy(addr, oncall.Access{Password: password, TLS: tlsConfig, Wait: a.Wait})
 }
 
+// domainArguments name a proxy, and a domain of its rules.
+type domainArguments struct {
+	Addr   string `default:"127.0.0.1:6380" env:"CELLPROXY_LISTEN" placeholder:"ADDR" help:"The proxy: host:port, unix:PATH, or redis[s]://user:password@host:port/db. Default: ${default}."`
+	Domain string `arg:"" help:"The domain of the rules."`
+	proxyAccess
+}
+
 // requestArguments name limits as CL.CHECK does.
 type requestArguments struct {
-	Addr    string   `default:"127.0.0.1:6380" env:"CELLPROXY_LISTEN" placeholder:"ADDR" help:"The proxy: host:port, unix:PATH, or redis[s]://user:password@host:port/db. Default: ${default}."`
-	Domain  string   `arg:"" help:"The domain of the rules."`
+	domainArguments
 	Entries verbatim `arg:"" name:"name=value" help:"A descriptor's entries, as for CL.CHECK. AND starts another descriptor."`
-	proxyAccess
 }
 
 // verbatim arguments keep their bytes, where kong would replace those that are not UTF-8.
@@ -61,13 +67,13 @@ func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
 	return nil
 }
 
-func (r *requestArguments) print(ask func(*oncall.Proxy, context.Context, []string) (string, error)) error {
+func (r *domainArguments) print(entries []string, ask func(*oncall.Proxy, context.Context, []string) (string, error)) error {
 	proxy, err := r.open(r.Addr)
 	if err != nil {
 		return err
 	}
 	defer proxy.Close()
-	text, err := ask(proxy, context.Background(), slices.Concat([]string{r.Domain}, r.Entries))
+	text, err := ask(proxy, context.Background(), slices.Concat([]string{r.Domain}, entries))
 	if err != nil {
 		return err
 	}
@@ -75,13 +81,27 @@ func (r *requestArguments) print(ask func(*oncall.Proxy, context.Context, []stri
 	return err
 }
 
-type explainCommand struct{ requestArguments }
+type explainCommand struct {
+	requestArguments
+	JSON bool `env:"-" name:"json" help:"Print JSON."`
+}
 
-func (c *explainCommand) Run() error { return c.print((*oncall.Proxy).Explain) }
+func (c *explainCommand) Run() error {
+	if !c.JSON {
+		return c.print(c.Entries, (*oncall.Proxy).Explain)
+	}
+	return c.print(c.Entries, func(p *oncall.Proxy, ctx context.Context, request []string) (string, error) {
+		standings, err := p.Standings(ctx, request)
+		if err != nil {
+			return "", err
+		}
+		return "", terminal.JSON(os.Stdout, standings)
+	})
+}
 
 type resetCommand struct{ requestArguments }
 
-func (c *resetCommand) Run() error { return c.print((*oncall.Proxy).Reset) }
+func (c *resetCommand) Run() error { return c.print(c.Entries, (*oncall.Proxy).Reset) }
 
 type topCommand struct {
 	Addr []string `default:"127.0.0.1:6380" env:"CELLPROXY_LISTEN" sep:"none" placeholder:"ADDR" help:"A proxy: host:port, unix:PATH, or redis[s]://user:password@host:port/db. Repeat it to merge several. Default: ${default}."`

@@ -3,9 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
-	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // A replayProgress counts the bytes that have been read from logs, and then the requests that have been decided.
@@ -37,36 +35,4 @@ func (p *replayProgress) String() string {
 		return fmt.Sprintf("Reading: %.1f MB", float64(read)/1e6)
 	}
 	return fmt.Sprintf("Reading: %d%% of %.1f MB", min(100, 100*read/p.size), float64(p.size)/1e6)
-}
-
-// show reports on a run that takes over a second, until stop is called. A terminal
-// gets one line that changes. Anything else gets a new line every ten seconds.
-func (p *replayProgress) show(out io.Writer, terminal bool) (stop func()) {
-	const eraseLine = "\r\x1b[K"
-	done := make(chan struct{})
-	var showing sync.WaitGroup
-	drawn := false
-	showing.Go(func() {
-		for pause := time.Second; ; {
-			select {
-			case <-done:
-				return
-			case <-time.After(pause):
-			}
-			if terminal {
-				_, _ = fmt.Fprint(out, eraseLine, p)
-				drawn, pause = true, time.Second/4
-			} else {
-				_, _ = fmt.Fprintln(out, p)
-				pause = 10 * time.Second
-			}
-		}
-	})
-	return func() {
-		close(done)
-		showing.Wait()
-		if drawn {
-			_, _ = fmt.Fprint(out, eraseLine)
-		}
-	}
 }

@@ -26,7 +26,7 @@ func TestOnlyALongReplayShowsProgress(t *testing.T) {
 			_, _ = io.Copy(io.Discard, progress.counting(strings.NewReader(strings.Repeat("x", 1e6))))
 			progress.deciding(2, c.requests)
 			var out strings.Builder
-			stop := progress.show(&out, c.terminal)
+			stop := showProgress(progress, &out, c.terminal)
 			time.Sleep(c.lasts)
 			stop()
 			if out.String() != c.want {

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,7 +39,7 @@ func trimVariables() {
 // It leaves the spaces of a descriptor's entry, which are part of a key, and may be what is to be explained.
 func trimArguments(args []string) []string {
 	var trimmed []string
-	takesEntries := len(args) > 0 && (args[0] == "explain" || args[0] == "reset")
+	takesEntries := len(args) > 0 && slices.Contains([]string{"explain", "reset", "override", "ban", "lift"}, args[0])
 	for _, arg := range args {
 		if arg == "\r" { // all that follows a last space, in a script with CRLF
 			continue

@@ -1,4 +1,4 @@
-// Package oncall is the terminal's side of CL.EXPLAIN, CL.RESET and CL.TOP: it
+// Package oncall is the terminal's side of the on-call commands, such as CL.EXPLAIN: it
 // asks running proxies, and lays out their answers.
 package oncall
 
@@ -118,6 +118,21 @@ func (v value) text() string {
 func (v value) number() int64 {
 	n, _ := v.reply.(int64)
 	return n
+}
+
+// optional is nil for a field that is absent.
+func (v value) optional() *int64 {
+	if v.reply == nil {
+		return nil
+	}
+	return new(v.number())
+}
+
+func (v value) texts() (texts []string) {
+	for _, item := range v.items() {
+		texts = append(texts, item.text())
+	}
+	return texts
 }
 
 func (v value) items() (items []value) {

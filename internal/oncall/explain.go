@@ -8,10 +8,63 @@ import (
 	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
-// Explain returns tables of the limits that apply to a request, and says why any
-// descriptor has none. request is a domain, and then entries and AND.
-func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
+// A Standing is one of CL.EXPLAIN's maps.
+type Standing struct {
+	Index int64  `json:"index"`
+	Rule  string `json:"rule,omitempty"`
+	// Reason is set in place of Figures.
+	Reason string `json:"reason,omitempty"`
+	*Figures
+	Record
+}
+
+// Figures describe a limit or a ban.
+type Figures struct {
+	Source    string `json:"source"`
+	Key       string `json:"key"`
+	Algorithm string `json:"algorithm"`
+	Limit     int64  `json:"limit"`
+	Used      int64  `json:"used"`
+	Remaining int64  `json:"remaining"`
+	WaitMs    int64  `json:"wait_ms"`
+	ResetMs   int64  `json:"reset_ms"`
+	Shadow    bool   `json:"shadow"`
+	Cost      string `json:"cost,omitempty"`
+	Before    *int64 `json:"before,omitempty"`
+}
+
+// Standings asks about the limits and bans on a request, which is a domain, and then entries and AND.
+func (p *Proxy) Standings(ctx context.Context, request []string) (all []Standing, err error) {
 	reply, err := p.ask(ctx, "CL.EXPLAIN", request...)
+	if err != nil {
+		return nil, err
+	}
+	descriptors := descriptorsOf(request[1:])
+	for _, item := range reply.items() {
+		f := item.fields()
+		s := Standing{Index: f["index"].number(), Rule: f["rule"].text(), Reason: f["reason"].text(), Record: recordOf(f)}
+		if s.Index < 0 || s.Index >= int64(len(descriptors)) {
+			return nil, p.errMalformed("CL.EXPLAIN")
+		}
+		if s.Reason == "" {
+			s.Figures = &Figures{
+				Source: f["source"].text(), Key: f["key"].text(), Algorithm: f["algorithm"].text(),
+				Limit: f["limit"].number(), Used: f["used"].number(), Remaining: f["remaining"].number(),
+				WaitMs: f["wait_ms"].number(), ResetMs: f["reset_ms"].number(), Shadow: f["shadow"].number() == 1,
+				Cost: f["cost"].text(), Before: f["before"].optional(),
+			}
+		}
+		all = append(all, s)
+	}
+	if len(all) == 0 {
+		return nil, p.errMalformed("CL.EXPLAIN")
+	}
+	return all, nil
+}
+
+// Explain returns tables of a request's Standings, and says why any descriptor has no limit.
+func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
+	standings, err := p.Standings(ctx, request)
 	if err != nil {
 		return "", err
 	}
@@ -19,43 +72,67 @@ func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
 	// WAIT is as wide as 23h59m59s, so that the columns stay put as it counts down.
 	states := [][]string{{"DESCRIPTOR", "RULE", "STATE", "REMAINING", "WAIT     ", "RESET"}}
 	sources := [][]string{{"RULE", "ALGORITHM", "SOURCE", "KEY"}}
-	var reasons string
-	for _, item := range reply.items() {
-		f := item.fields()
-		index := f["index"].number()
-		if index < 0 || index >= int64(len(descriptors)) {
-			return "", p.errMalformed("CL.EXPLAIN")
-		}
-		rule, wait := printable(f["rule"].text()), f["wait_ms"].number()
-		if reason, unlimited := f["reason"]; unlimited {
+	var remarks string
+	for _, s := range standings {
+		descriptor, rule := descriptors[s.Index], printable(s.Rule)
+		switch {
+		case s.Figures == nil:
 			heading := "No limit applies to"
-			if _, aboutOneRule := f["rule"]; aboutOneRule {
-				heading = "A concurrent limit applies to"
+			if s.Rule != "" {
+				heading = "No counter is shown for " + rule + " on"
 			}
-			reasons += fmt.Sprintf("%s %s:\n  %s\n", heading, descriptors[index], terminal.Safe(reason.text()))
-			continue
+			remarks += fmt.Sprintf("%s %s:\n  %s\n", heading, descriptor, terminal.Safe(s.Reason))
+		case s.isBan():
+			states = append(states, []string{descriptor, rule, "BANNED", "-", span(s.WaitMs), "-"})
+		default:
+			states = append(states, []string{descriptor, rule, state(s.WaitMs, s.Shadow), s.remaining(), span(s.WaitMs), span(s.ResetMs)})
+			sources = append(sources, []string{rule, printable(s.Algorithm), printable(s.Source), printable(s.Key)})
+			if s.Before != nil {
+				remarks += fmt.Sprintf("%s has the cost %s:\n  --http-proxy and Go's middleware settle it, and other doors charge only its before, %d\n",
+					rule, printable(s.Cost), *s.Before)
+			}
 		}
-		if cost, hasCost := f["cost"]; hasCost {
-			reasons += fmt.Sprintf("%s has the cost %s:\n  --http-proxy and Go's middleware settle it, and other doors charge only its before, %s\n",
-				rule, printable(cost.text()), count(f["before"].number()))
-		}
-		states = append(states, []string{
-			descriptors[index], rule, state(wait, f["shadow"].number() == 1),
-			count(f["remaining"].number()) + " of " + count(f["limit"].number()), span(wait), span(f["reset_ms"].number()),
-		})
-		sources = append(sources, []string{rule, printable(f["algorithm"].text()), printable(f["source"].text()), printable(f["key"].text())})
+		remarks += s.describeRecord()
 	}
 	var parts []string
-	if len(states) > 1 {
-		parts = append(parts, terminal.Table(states), terminal.Table(sources))
+	for _, table := range [][][]string{states, sources} {
+		if len(table) > 1 {
+			parts = append(parts, terminal.Table(table))
+		}
 	}
-	if reasons != "" {
-		parts = append(parts, reasons)
-	}
-	if len(parts) == 0 {
-		return "", p.errMalformed("CL.EXPLAIN")
+	if remarks != "" {
+		parts = append(parts, remarks)
 	}
 	return strings.Join(parts, "\n"), nil
+}
+
+func (f *Figures) remaining() string {
+	text := count(f.Remaining) + " of " + count(f.Limit)
+	if f.Used > f.Limit {
+		text += " (" + count(f.Used) + " used)"
+	}
+	return text
+}
+
+// describeRecord is a line on the standing's override or ban, if it has one.
+func (s *Standing) describeRecord() (line string) {
+	switch {
+	case s.Kind == "":
+		return ""
+	case s.Figures == nil || !s.isBan():
+		line = printable(s.Rule) + " is overridden"
+	case s.Kind == "ban_for":
+		line = printable(s.Source) + " is banned by ban_for"
+	default:
+		line = printable(s.Source) + " is banned"
+	}
+	if !s.Until.IsZero() {
+		line += " until " + s.until()
+	}
+	if s.Note != "" {
+		line += ": " + terminal.Safe(s.Note)
+	}
+	return line + "\n"
 }
 
 // descriptorsOf returns each descriptor's printable text.
