@@ -67,6 +67,15 @@ groups:
           summary: "{{ $labels.instance }} refused its changed rules, and still enforces the old ones."
           description: It would not start with these files. Run cellproxy check on them to see the file and line.
 
+      - alert: CellproxyOverridesStale
+        expr: cellproxy_overrides_age_seconds > 5
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has not been able to read overrides and bans for {{ $value | humanizeDuration }}."
+          description: It applies those that it last read, and misses any since. Its log names the cause, such as an outage or a missing right.
+
       - alert: CellproxySnapshotFailing
         expr: cellproxy_snapshot_stale == 1
         for: 1m

@@ -67,6 +67,7 @@ func (e *exam) checkMaster(key string) {
 	if len(working) > 0 {
 		e.note(Good, "scripts", "", "ran %s", strings.Join(working, ", "))
 	}
+	e.checkOverrides()
 	e.checkClock(key)
 	e.checkEviction()
 }
