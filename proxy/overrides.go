@@ -43,6 +43,7 @@ func (s *Server) useOverrides(table *override.Table) {
 	s.rules.Use(table)
 	s.engine.Decided = func(c *engine.Call) { s.rules.Set().BanDenied(c) }
 	s.metrics.AddRules(func() metrics.RulesState {
+		table.Sweep()
 		set, counts := s.rules.Set(), table.Counts()
 		state := metrics.RulesState{Digest: set.Digest(), Counts: map[string]override.Counts{}}
 		for _, domain := range set.DomainNames() {

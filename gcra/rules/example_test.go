@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"time"
 
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/gcra/httplimit"
@@ -27,6 +28,32 @@ func Example() {
 	}
 	fmt.Println(d.Allowed, d.Remaining, d.Rule)
 	// Output: true 1 path_/login.ip
+}
+
+func ExampleLimiter_Override() {
+	ctx := context.Background()
+	limiter, err := rules.Open(gcra.NewMemory(), "testdata/site.yaml")
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, o := range []rules.Override{
+		{Descriptor: rules.For("user", "ada"), Count: new(int64(5000)), Note: "ticket 4711"},
+		{Descriptor: rules.For("ip", "198.51.100.0/24"), Ban: true, Until: time.Now().Add(time.Hour)},
+	} {
+		if err := limiter.Override(ctx, "site", o); err != nil {
+			log.Fatal(err)
+		}
+	}
+	for _, d := range []rules.Descriptor{rules.For("user", "ada"), rules.For("ip", "198.51.100.7")} {
+		decision, err := limiter.Allow(ctx, "site", d)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(decision.Allowed, decision.Limit, decision.Rule)
+	}
+	// Output:
+	// true 5000 user
+	// false 0 (ban)
 }
 
 func ExampleLimiter_Explain() {

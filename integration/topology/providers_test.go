@@ -146,6 +146,7 @@ func TestProviderWithLua54RunsEveryScript(t *testing.T) {
 	_, p := startStandIn(t, seen.Record, lua54.Scripts(t))
 	limitEveryWay(t, p)
 	w := harness.Dial(t, p.Address)
+	w.Expect("CL.OVERRIDE login user=b COUNT 7", "OK", "CL.CHECK login user=b", "[0 7 6 ...]", "CL.LIFT login user=b", "1", "CL.OVERRIDES login 0", "[0 []]")
 	for name, args := range map[string]string{"throttle": "4 1 60", "limit": "5 1m USING sliding", "rl": "sessionize 5 60", "permit": "acquire 3 1h job", "shadow": ""} {
 		bodies := []string{script.Source(name), script.New(name).Body}
 		if name == "shadow" {

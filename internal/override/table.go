@@ -100,7 +100,6 @@ type Counts [unsaved]int
 
 // Counts returns those of each domain, by its unescaped name. They include records that have ended and are yet to be removed.
 func (t *Table) Counts() map[string]Counts {
-	t.Sweep()
 	counts := map[string]Counts{}
 	for name, d := range t.all() {
 		d.mu.RLock()

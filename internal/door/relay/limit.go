@@ -102,6 +102,9 @@ func (s *sender) factsOf(c *engine.Call, key *string) facts {
 		mayWait:       !s.due(s.unconfirmed.blocker),
 		callsInPlace:  s.unconfirmed.callsInPlace,
 	}
+	if f.overrides { // it passes no command, whatever the keys
+		f.behind = f.behind || !s.outgoing.empty() || s.due(s.flushed.flushes)
+	}
 	if !f.connected {
 		return f
 	}

@@ -78,7 +78,7 @@ var knownBlockers = map[string]bool{
 // call has, so that it and those calls may pass each other. If so, it notes the keys
 // as in use, and the caller must forward the command.
 func (s *sender) claimKeys(name []byte, req *resp.Request) bool {
-	if s.redis == nil || s.onOtherNode || req.Left > 0 {
+	if s.redis == nil || s.onOtherNode || req.Left > 0 || s.laneCalls.endsInOverride() {
 		return false
 	}
 	info := s.commands[string(name)]

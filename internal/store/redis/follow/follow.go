@@ -136,7 +136,7 @@ func (f *Follower) noteFailure(err error) {
 	switch {
 	case before != nil && isForbidden(*before) == isForbidden(err):
 	case isForbidden(err):
-		f.log.Warn("Redis does not let this process read overrides and bans, so it misses them: grant its user +hmget +hscan on the key",
+		f.log.Warn("Redis does not let this process read overrides and bans, so it misses them: connect as a user with +hmget +hscan on the key",
 			"key", f.key, "cause", err)
 	default:
 		f.log.Warn("cannot read the overrides and bans, so the copy stays as it is", "cause", err)

@@ -34,8 +34,12 @@ func (f *Follower) read(conn override.Conn) error {
 			return err
 		}
 	}
-	r.table = new(override.Table) // the old copy serves meanwhile
-	if err := r.load(); err != nil {
+	from, err := r.load() // the old copy serves meanwhile
+	if err == nil && from == noVersion && total(r.table) > 0 {
+		// Every history starts from no version, so these records may be from one that has since been flushed.
+		_, err = r.load()
+	}
+	if err != nil {
 		return err
 	}
 	if f.version != "" {
@@ -63,21 +67,23 @@ type reader struct {
 	damaged int
 }
 
-// load reads every record. It follows the log after each page, so the pages add up to one version.
-func (r *reader) load() (err error) {
-	if r.version, err = r.latest(); err != nil {
-		return err
+// load reads every record into a new table, and returns the version at which it began.
+// It follows the log after each page, so the pages add up to one version.
+func (r *reader) load() (from string, err error) {
+	if from, err = r.latest(); err != nil {
+		return from, err
 	}
+	r.table, r.version, r.damaged = new(override.Table), from, 0
 	for cursor := "0"; ; {
 		var pairs []string
 		if cursor, pairs, err = scan(r.conn, r.key, cursor, "*"); err != nil {
-			return err
+			return from, err
 		}
 		for pair := range slices.Chunk(pairs, 2) {
 			r.put(pair[0], pair[1])
 		}
 		if err := r.catchUp(); err != nil || cursor == "0" {
-			return err
+			return from, err
 		}
 	}
 }
