@@ -62,9 +62,14 @@ type Config struct {
 	// GRPC is where to serve Envoy's rate limit service, and HTTP is where to serve
 	// /json and /auth. Each is like Listen, needs Rules, and is off if empty.
 	GRPC, HTTP string
+	// HTTPProxy is where to serve as a reverse proxy that applies Rules, and Backend is the application
+	// behind it: an http:// or https:// URL, or unix:PATH. Domain may be empty if only one has sources.
+	HTTPProxy, Backend, Domain string
+	// CORSOrigins are those whose scripts may read the HTTP proxy's own answers, with commas between.
+	CORSOrigins string
 	// Token is what gateways on other hosts must present.
 	Token string
-	// TrustedProxies are the peers whose X-Forwarded-* headers /auth believes: networks
+	// TrustedProxies are the peers whose X-Forwarded-* headers /auth and the HTTP proxy believe: networks
 	// or addresses, with commas between. The default is loopback.
 	TrustedProxies string
 	// ResponseHeaders and DynamicMetadata add those to the answers of Envoy's service.
@@ -88,7 +93,11 @@ type Config struct {
 // maxBufferedEach caps the replies that wait for one client.
 const maxBufferedEach = 64 << 20
 
-func (c *Config) hasGateways() bool { return c.GRPC != "" || c.HTTP != "" }
+// answersGateways reports whether gateways can ask about requests.
+func (c *Config) answersGateways() bool { return c.GRPC != "" || c.HTTP != "" }
+
+// hasGateways counts the HTTP proxy, which is a gateway of the server's own.
+func (c *Config) hasGateways() bool { return c.answersGateways() || c.HTTPProxy != "" }
 
 // complete fills in the defaults.
 func (c *Config) complete() (policy.Mode, error) {
@@ -107,6 +116,8 @@ func (c *Config) complete() (policy.Mode, error) {
 		return 0, errors.New("the timeout and the sync interval must not be negative")
 	case c.MaxKeys < 0 || c.MaxClients < 0 || c.MaxBuffered < 0:
 		return 0, errors.New("the caps on keys, clients and buffered replies must not be negative")
+	case c.HTTPProxy != "" && c.Rules == "":
+		return 0, errors.New("--http-proxy takes its limits from rules: name a file or a folder with --rules")
 	case c.hasGateways() && c.Rules == "":
 		return 0, errors.New("gateways are answered from rules: name a file or a folder with --rules")
 	case c.Upstream != "" && c.Password != "":

@@ -10,14 +10,11 @@ import (
 func (s *Server) startGateways(maxClients int) {
 	c := &s.config
 	config := gateway.Config{
-		Engine: &s.engine, Rules: s.rules, Identity: func() engine.Identity { return engine.Identity{} },
+		Engine: &s.engine, Rules: s.rules, Identity: s.ownIdentity,
 		Timeout: c.Timeout, Ready: func() bool { return s.decides() && !s.gatewaysRefused() },
 		GRPCTLS: c.TLS, HTTPTLS: c.TLS, Token: c.Token, Unprotected: c.Unprotected, TrustedProxies: s.trustedProxies, MaxClients: maxClients,
 		Service: gateway.Service{DynamicMetadata: c.DynamicMetadata},
 		Metrics: s.metrics, WarnRarely: s.clients.WarnRarely,
-	}
-	if s.upstream != nil {
-		config.Identity = s.upstream.Identity
 	}
 	if c.ResponseHeaders {
 		config.Headers = &gateway.DefaultHeaderNames
@@ -32,6 +29,14 @@ func (s *Server) startGateways(maxClients int) {
 	if s.httpListener != nil {
 		c.Log.Info("serving /json and /auth", "addr", s.HTTPAddr().String())
 	}
+}
+
+// ownIdentity is whose rights the calls of gateways have.
+func (s *Server) ownIdentity() engine.Identity {
+	if s.upstream == nil {
+		return engine.Identity{}
+	}
+	return s.upstream.Identity()
 }
 
 // gatewaysRefused reports whether there are gateways, and Redis will not take their calls.

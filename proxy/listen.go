@@ -18,7 +18,7 @@ type opening struct {
 // listenAll opens every listener that has an address, or none.
 func (s *Server) listenAll() (err error) {
 	c := &s.config
-	openings := []opening{{&s.grpcListener, c.GRPC, "--grpc"}, {&s.httpListener, c.HTTP, "--http"}}
+	openings := []opening{{&s.grpcListener, c.GRPC, "--grpc"}, {&s.httpListener, c.HTTP, "--http"}, {&s.httpProxy.listener, c.HTTPProxy, "--http-proxy"}}
 	if e := s.envoy; e != nil {
 		openings[0].setting, openings[1].setting = "GRPC_PORT", "PORT"
 		openings = append(openings, opening{&e.debug, e.Debug, "DEBUG_PORT"}, opening{&e.prometheus, e.Prometheus, "PROMETHEUS_ADDR"})
@@ -33,6 +33,9 @@ func (s *Server) listenAll() (err error) {
 	}
 	if err == nil && s.listener != nil && s.upstream != nil {
 		err = s.refuseLoop()
+	}
+	if err == nil {
+		err = s.refuseHTTPLoop()
 	}
 	for _, o := range openings {
 		if err != nil && *o.into != nil {

@@ -157,7 +157,7 @@ func TestOnlyAClientCertificateLiftsProtectedMode(t *testing.T) {
 func TestASilentTLSClientIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &Server{config: Config{TLS: &tls.Config{}, Log: slog.New(slog.DiscardHandler)}}
-		if err := s.prepare(shareFiles(false, false)); err != nil {
+		if err := s.prepare(shareFiles(&s.config)); err != nil {
 			t.Fatal(err)
 		}
 		near, far := net.Pipe()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/door/client"
 	"github.com/cellproxy/cellproxy/internal/door/embedded"
 	"github.com/cellproxy/cellproxy/internal/door/gateway"
+	"github.com/cellproxy/cellproxy/internal/door/httpproxy"
 	"github.com/cellproxy/cellproxy/internal/door/outbox"
 	"github.com/cellproxy/cellproxy/internal/door/ports"
 	"github.com/cellproxy/cellproxy/internal/door/relay"
@@ -49,6 +51,7 @@ type Server struct {
 	trustedProxies             []netip.Prefix
 	gateways                   *gateway.Server // nil without either
 	envoy                      *envoyMode      // nil unless StartEnvoy made the server
+	httpProxy                  httpProxy
 
 	ctx   context.Context // ends when Shutdown begins
 	stop  context.CancelFunc
@@ -62,7 +65,7 @@ func Start(config Config) (*Server, error) {
 }
 
 func start(s *Server) (*Server, error) {
-	files := shareFiles(s.config.Upstream != "", s.config.hasGateways())
+	files := shareFiles(&s.config)
 	err := s.prepare(files)
 	if err == nil {
 		err = s.listenAll()
@@ -91,8 +94,14 @@ func start(s *Server) (*Server, error) {
 	if s.envoy != nil {
 		s.envoy.serve(s)
 	}
-	if s.config.hasGateways() {
+	if s.config.answersGateways() {
 		s.startGateways(min(s.config.MaxClients, files.gateways))
+	}
+	if s.config.HTTPProxy != "" {
+		s.startHTTPProxy(min(s.config.MaxClients, files.proxied))
+	}
+	if s.rules != nil {
+		s.warnOfUnseenResponses()
 	}
 	if s.listener != nil {
 		s.config.Log.Info("cellproxy is listening", "addr", s.Addr().String(), "store", store, "max_clients", s.clients.MaxClients)
@@ -111,11 +120,14 @@ func (s *Server) prepare(files shares) (err error) {
 	}
 	budget := &outbox.Budget{Each: maxBufferedEach, All: c.MaxBuffered}
 	s.metrics = metrics.New(func() float64 { return float64(budget.Used()) })
-	s.engine.Meter = meter.New(s.metrics, append(command.Labels(), gateway.Doors...))
+	s.engine.Meter = meter.New(s.metrics, slices.Concat(command.Labels(), gateway.Doors, []string{httpproxy.Door}))
 	if c.Rules != "" {
 		if err := s.openRules(); err != nil {
 			return err
 		}
+	}
+	if err := s.prepareHTTPProxy(); err != nil {
+		return err
 	}
 	s.clients = client.NewServer(client.Config{
 		TLS: c.TLS, Unprotected: c.Unprotected, MaxClients: min(c.MaxClients, files.clients), MaxRefusals: files.refusals,
@@ -225,6 +237,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.stop()
 	if s.gateways != nil {
 		s.gateways.Leave()
+	}
+	if s.config.hasGateways() {
 		select {
 		case <-time.After(s.config.DrainDelay):
 		case <-ctx.Done():
@@ -234,7 +248,13 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		_ = s.listener.Close() // fails only if it is closed already
 	}
 	s.ports.Close()
+	var proxying sync.WaitGroup
+	var proxyingErr error
+	if door := s.httpProxy.server; door != nil {
+		proxying.Go(func() { proxyingErr = door.Shutdown(ctx) })
+	}
 	closeUpstream := func() {
+		proxying.Wait() // even the requests that are cut off have costs to settle
 		if s.follower != nil {
 			s.follower.Stop()
 		}
@@ -254,7 +274,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.envoy.close()
 	}
 	s.tasks.Wait()
-	err = cmp.Or(err, gatewaysErr)
+	err = cmp.Or(err, gatewaysErr, proxyingErr)
 	if s.saver != nil {
 		if saveErr := s.saver.Close(); saveErr != nil {
 			return errors.Join(saveErr, err)

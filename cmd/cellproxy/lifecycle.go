@@ -57,7 +57,7 @@ func (l *lifecycle) run(config proxy.Config, start func(proxy.Config) (*proxy.Se
 	config.Log.Info("shutting down")
 	signal.Reset(syscall.SIGTERM, os.Interrupt) // a second one ends the process at once
 	timeout := l.ShutdownTimeout
-	if server.GRPCAddr() != nil || server.HTTPAddr() != nil {
+	if server.GRPCAddr() != nil || server.HTTPAddr() != nil || server.HTTPProxyAddr() != nil {
 		timeout += l.DrainDelay
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)

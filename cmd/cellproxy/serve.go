@@ -29,9 +29,14 @@ type serveCommand struct {
 	Snapshot         string        `group:"Embedded store" placeholder:"FILE" help:"Keep the embedded store in this file, so that limits outlast a restart."`
 	SnapshotInterval time.Duration `group:"Embedded store" default:"10s" placeholder:"D" help:"How often the snapshot is saved, and so the most that a kill forgets. Default: ${default}."`
 
+	HTTPProxy   string `group:"HTTP proxy" name:"http-proxy" placeholder:"ADDR" help:"Apply --rules to the HTTP requests that come here, and pass them on to --backend."`
+	Backend     string `group:"HTTP proxy" placeholder:"URL" help:"The application behind --http-proxy: http://, https:// or unix:PATH."`
+	Domain      string `group:"HTTP proxy" placeholder:"NAME" help:"The rules' domain for --http-proxy. Default: the only one that has sources."`
+	CORSOrigins string `group:"HTTP proxy" name:"cors-origins" placeholder:"ORIGIN,..." help:"Whose scripts may read a denial from --http-proxy, or * for all."`
+
 	GRPC            string `group:"Gateways" name:"grpc" placeholder:"ADDR" help:"Serve Envoy's rate limit service here."`
 	HTTP            string `group:"Gateways" name:"http" placeholder:"ADDR" help:"Serve /auth for nginx, Caddy and Traefik, and Envoy's /json, here."`
-	TrustedProxies  string `group:"Gateways" placeholder:"CIDR,..." help:"Whose X-Forwarded-* headers /auth believes. Default: loopback."`
+	TrustedProxies  string `group:"Gateways" placeholder:"CIDR,..." help:"Whose X-Forwarded-* headers /auth and --http-proxy believe. Default: loopback."`
 	TokenFile       string `group:"Gateways" placeholder:"FILE" help:"Holds the bearer token for gateways on other hosts. Or set CELLPROXY_TOKEN."`
 	ResponseHeaders bool   `group:"Gateways" help:"Have Envoy add RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset to responses."`
 	DynamicMetadata bool   `group:"Gateways" help:"Return the descriptors and the rules' metadata to Envoy."`
@@ -86,6 +91,7 @@ func (c *serveCommand) config() (config proxy.Config, err error) {
 		Listen: c.Listen, Upstream: c.Upstream, Timeout: c.Timeout, OnOutage: c.OnOutage, SyncInterval: c.SyncInterval,
 		Rules: c.Rules, MergeDomains: c.MergeDomains, ClusterBatch: c.ClusterBatch, AnnounceHost: c.AnnounceHost, Unprotected: c.Unprotected, UpstreamPasswordFile: c.UpstreamPasswordFile,
 		GRPC: c.GRPC, HTTP: c.HTTP, TrustedProxies: c.TrustedProxies, ResponseHeaders: c.ResponseHeaders, DynamicMetadata: c.DynamicMetadata,
+		HTTPProxy: c.HTTPProxy, Backend: c.Backend, Domain: c.Domain, CORSOrigins: c.CORSOrigins,
 		Snapshot: c.Snapshot, MaxClients: c.MaxClients, MaxKeys: c.MaxKeys, MaxBuffered: int64(c.MaxBufferedMB) << 20, Log: c.logger(),
 	}
 	if c.Timeout <= 0 || c.MaxClients <= 0 || c.MaxKeys <= 0 || c.MaxBufferedMB <= 0 {

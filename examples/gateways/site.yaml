@@ -1,4 +1,4 @@
-# Rules for /auth. sources says where in a request each key is found.
+# Rules for --http-proxy and /auth. sources says where in a request each key is found.
 domain: site
 sources:
   ip: client
@@ -10,7 +10,8 @@ descriptors:
     rate_limit: {unit: minute, requests_per_unit: 60, algorithm: gcra}
   # And of those, 5 attempts to sign in.
   - key: path
-    value: /login
+    value: /login*
+    share_threshold: true # or /login;a and /login;b would have 5 each
     descriptors:
       - key: method
         value: POST

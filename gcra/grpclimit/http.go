@@ -1,6 +1,7 @@
 package grpclimit
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -13,6 +14,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/cellproxy/cellproxy/internal/door/httpgate"
 )
 
 // This file translates a call for the middleware, and its answer back.
@@ -37,7 +40,29 @@ func requestOf(ctx context.Context, method string) *http.Request {
 		r.RemoteAddr = p.Addr.String()
 		ctx = context.WithValue(ctx, http.LocalAddrContextKey, p.LocalAddr) // for IPOptions.TrustUnix
 	}
-	return r.WithContext(ctx)
+	return r.WithContext(httpgate.WithBodyElsewhere(ctx))
+}
+
+// httpStatuses are those of google.rpc.Code, but for the codes that are 500.
+var httpStatuses = map[codes.Code]int{
+	codes.OK:                 http.StatusOK,
+	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.FailedPrecondition: http.StatusBadRequest,
+	codes.OutOfRange:         http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
+	codes.PermissionDenied:   http.StatusForbidden,
+	codes.NotFound:           http.StatusNotFound,
+	codes.AlreadyExists:      http.StatusConflict,
+	codes.Aborted:            http.StatusConflict,
+	codes.ResourceExhausted:  http.StatusTooManyRequests,
+	codes.Canceled:           499,
+	codes.Unimplemented:      http.StatusNotImplemented,
+	codes.Unavailable:        http.StatusServiceUnavailable,
+	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
+}
+
+func httpStatusOf(err error) int {
+	return cmp.Or(httpStatuses[status.Code(err)], http.StatusInternalServerError)
 }
 
 // A response is an http.ResponseWriter that drops the body.

@@ -83,7 +83,13 @@ func (o Options) Middleware(limiter *gcra.Limiter) func(http.Handler) http.Handl
 		Cost: o.Cost, Headers: headers, Denied: o.Denied, Observe: o.Observe,
 		ObserveOnly: o.ObserveOnly, FailOpen: o.FailOpen, Timeout: o.Timeout,
 	}}
-	return httpgate.Middleware(m.admit)
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if m.admit(w, r) {
+				m.gate.Serve(next, w, r)
+			}
+		})
+	}
 }
 
 type middleware struct {

@@ -93,7 +93,11 @@ func (g *guarded) DecideCall(ctx context.Context, c *engine.Call) {
 		return
 	}
 	c.RetriesSoon = true
-	g.askStore(ctx, c)
+	if c.SkipsStore {
+		c.Err = ErrUnavailable
+	} else {
+		g.askStore(ctx, c)
+	}
 	g.policy.Review(&engine.Request{}, c, true, func(parts []*engine.Call) {
 		for _, part := range parts {
 			g.askStore(ctx, part)

@@ -13,8 +13,9 @@ import (
 // A Descriptor says one thing about a request, such as whose it is. It is a list of
 // keys with their values, one for each level of a rule file. Its methods return copies.
 type Descriptor struct {
-	entries []rules.Entry
-	cost    int64
+	entries   []rules.Entry
+	cost      int64
+	spendings []spending
 }
 
 // For returns a descriptor for the top level of a rule file, with a cost of 1.

@@ -15,6 +15,7 @@ import (
 	"github.com/cellproxy/cellproxy/gcra"
 	"github.com/cellproxy/cellproxy/gcra/outage"
 	"github.com/cellproxy/cellproxy/internal/door/gocall"
+	"github.com/cellproxy/cellproxy/internal/door/rulegate"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/override"
 	"github.com/cellproxy/cellproxy/internal/rules"
@@ -28,6 +29,7 @@ const defaultTimeout = time.Second
 type Limiter struct {
 	source *rules.Live
 	store  gocall.Decider
+	log    *slog.Logger
 	// overrides is where those are changed. The rules have them from there, or from a copy.
 	overrides override.Store
 	// guard is set if the caller's store needs an outage policy. It returns that store with one.
@@ -64,7 +66,7 @@ func (o Options) Open(store gcra.Store, path string) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Limiter{source: source, store: banning{gocall.DeciderOf(store), source}, overrides: useOverrides(source, traits, log)}
+	l := &Limiter{log: log, source: source, store: banning{gocall.DeciderOf(store), source}, overrides: useOverrides(source, traits, log)}
 	if traits.Unguarded {
 		report := logOutages(log)
 		l.guard = func(timeout time.Duration) gocall.Decider {
@@ -103,6 +105,8 @@ type Decision struct {
 	// Shadowed names the first rule that would have denied the request but for its
 	// shadow_mode. It is empty if there is none.
 	Shadowed string
+
+	bill *bill // nil unless a limit has a cost
 }
 
 // Allow charges every limit that the rules of a domain give to 1 to 16 descriptors,
@@ -124,14 +128,23 @@ func (l *Limiter) charge(ctx context.Context, domain string, descriptors []Descr
 		return Decision{}, err
 	}
 	var c engine.Call
-	l.source.Set().Apply(&c, domain, entries, costs)
+	set := l.source.Set()
+	set.Apply(&c, domain, entries, costs)
+	if err := spend(set, &c, domain, descriptors); err != nil {
+		return Decision{}, err
+	}
+	unsettled := rulegate.NewBill(&c)
 	for i := range c.Charges {
 		c.Charges[i].Force = c.Charges[i].Force || force
 	}
 	if err := l.decide(ctx, &c); err != nil {
 		return Decision{}, err
 	}
-	return decisionOf(&c), nil
+	d := decisionOf(&c)
+	if unsettled != nil {
+		d.bill = &bill{Bill: unsettled, set: set, domain: domain}
+	}
+	return d, nil
 }
 
 func (l *Limiter) decide(ctx context.Context, c *engine.Call) error {
@@ -143,15 +156,9 @@ func (l *Limiter) decide(ctx context.Context, c *engine.Call) error {
 
 func decisionOf(c *engine.Call) Decision {
 	res, tightest := gocall.Tightest(c)
-	d := Decision{Result: gcra.Result(res)}
+	d := Decision{Result: gcra.Result(res), Shadowed: rulegate.Shadowed(c)}
 	if tightest != nil {
 		d.Rule, d.Index = labelOf(tightest), tightest.Origin.Position
-	}
-	for i := range c.Charges {
-		if charge := &c.Charges[i]; charge.Shadow && charge.Verdict.Denied {
-			d.Shadowed = labelOf(charge)
-			break
-		}
 	}
 	return d
 }

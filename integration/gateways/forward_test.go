@@ -99,6 +99,11 @@ func startNginx(t *testing.T, cellproxy authAddrs, addr, servers string, edits .
 		"unix:/run/cellproxy/http.sock", cellproxy.http, "127.0.0.1:9380", cellproxy.metrics))
 	harness.SaveFile(t, filepath.Join(dir, "snippets/cellproxy.conf"), example(t, "nginx/snippets/cellproxy.conf", edits...))
 	harness.SaveFile(t, filepath.Join(dir, "html/static/index.html"), "index")
+	startNginxWith(t, dir, addr, servers)
+}
+
+// startNginxWith runs some servers, and any files in the folder's conf.d.
+func startNginxWith(t *testing.T, dir, addr, servers string) {
 	config := harness.SaveFile(t, filepath.Join(dir, "nginx.conf"), `
 		daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
 		http {
@@ -123,37 +128,15 @@ func startNginxSite(t *testing.T, cellproxy authAddrs, app string, edits ...stri
 	return addr
 }
 
-func TestTheFrontServerKeepsASitesOwnGuards(t *testing.T) {
-	p := startAuth(t, freeSocket(t), authRules, proxy.Config{})
-	front, inner := testredis.FreeAddr(t), testredis.FreeAddr(t)
-	text := example(t, "nginx/front.conf", "listen 80", "listen "+front, "127.0.0.1:8079", inner)
-	_, lines, _ := strings.Cut(text, "\n#\n")
-	startNginx(t, p.authAddrs, front, text+`server {`+strings.ReplaceAll(lines, "#", "")+`
-		error_page 403 /static/index.html;
-		location /static/ {}
-		location /admin/ { satisfy any; allow 10.0.0.0/8; deny all; }
-		location /app/ { auth_request /sso; }
-		location = /sso { return 401; }
-	}`)
-	for i, c := range [][2]string{{"/static/", "200"}, {"/admin/", "403"}, {"/app/", "401"}, {"/static", "301"}} {
-		got := harness.Fetch(t, http.MethodGet, "http://"+front+c[0], "", "X-Real-IP", "10.0.0.1")
-		if got.Limit() != fmt.Sprintf("%s %d/9", c[1], 8-i) || c[1] == "403" && got.Body != "index" || strings.Contains(got.Header.Get("Location"), inner) {
-			t.Errorf("%s: %+v", c[0], got)
-		}
-	}
-	for range 5 {
-		harness.Fetch(t, http.MethodGet, "http://"+front+"/static/", "")
-	}
-	if got := harness.Fetch(t, http.MethodGet, "http://"+front+"/static/", ""); got.Status != 429 {
-		t.Errorf("past the limit: %+v", got)
-	}
-}
-
 // startCaddy runs the shipped file. edits change it.
 func startCaddy(t *testing.T, cellproxy, app string, edits ...string) (addr string) {
+	return startCaddyFrom(t, "Caddyfile", append(edits, "127.0.0.1:8380", cellproxy, "127.0.0.1:3000", app)...)
+}
+
+func startCaddyFrom(t *testing.T, file string, edits ...string) (addr string) {
 	dir, addr := t.TempDir(), testredis.FreeAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
-	site := example(t, "Caddyfile", append(edits, "127.0.0.1:8380", cellproxy, "127.0.0.1:3000", app, ":8000", ":"+port)...)
+	site := example(t, file, append(edits, "http://:8000", "http://:"+port)...)
 	config := harness.SaveFile(t, filepath.Join(dir, "Caddyfile"), "{\nadmin off\ndefault_bind 127.0.0.1\n}\n"+site)
 	cmd := exec.Command(harness.NeedProgram(t, "caddy"), "run", "--config", config)
 	cmd.Env = append(cmd.Environ(), "HOME="+dir, "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir)

@@ -55,10 +55,10 @@ var fronts = map[string]func(t *testing.T, redisAddr string, app *httptest.Serve
 		}`, addr, app.URL))
 		return addr
 	},
-	"nginx's front server": func(t *testing.T, redisAddr string, app *httptest.Server) string {
-		addr := testredis.FreeAddr(t)
-		startNginx(t, startOddAuth(t, freeSocket(t), redisAddr), addr, example(t, "nginx/front.conf", "listen 80", "listen "+addr, "http://127.0.0.1:8079", app.URL))
-		return addr
+	"--http-proxy": func(t *testing.T, redisAddr string, app *httptest.Server) string {
+		// Visitors are on loopback here, which would be trusted.
+		config := proxy.Config{Upstream: redisAddr, Domain: "site", TrustedProxies: "10.0.0.0/8"}
+		return harness.StartHTTPProxy(t, oddRules, app.URL, config).HTTPProxyAddr().String()
 	},
 	"Caddy": func(t *testing.T, redisAddr string, app *httptest.Server) string {
 		return startCaddy(t, startOddAuth(t, freePort(t), redisAddr).http, app.URL)

@@ -73,7 +73,9 @@ func TestTraefikLimitsEachVisitorBehindABalancer(t *testing.T) {
 	addr := startTraefik(t, recorder.Addr(), app.URL, "secret")
 
 	for name, post := range map[string]func(i int) *http.Response{
-		"a visitor":             func(i int) *http.Response { return postFrom(t, balancer, addr, fmt.Sprintf("203.0.113.%d, 192.0.2.1", i)) },
+		"a visitor": func(i int) *http.Response {
+			return postFrom(t, balancer, addr, fmt.Sprintf("203.0.113.%d, 192.0.2.1", i))
+		},
 		"another":               func(int) *http.Response { return postFrom(t, balancer, addr, "192.0.2.2") },
 		"one past the balancer": func(i int) *http.Response { return postFrom(t, "127.0.0.3", addr, fmt.Sprintf("203.0.113.%d", i)) },
 	} {

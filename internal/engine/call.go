@@ -36,6 +36,8 @@ type Call struct {
 	// FollowsUp says that the call settles an earlier decision, or keeps or frees its permit.
 	// It is no request, so nothing counts it or refuses it as one.
 	FollowsUp bool
+	// SkipsStore leaves the call to the outage policy. It is for the refund of a charge that the policy answered.
+	SkipsStore bool
 	// Admin is set if the call inspects or resets limits. Clones share it.
 	Admin *Admin
 

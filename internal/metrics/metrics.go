@@ -28,6 +28,8 @@ type Metrics struct {
 	RuleDecisions  *prometheus.CounterVec // domain, rule, outcome
 	NearLimit      *prometheus.CounterVec // domain, rule
 	Unmatched      *prometheus.CounterVec // domain
+	Settlements    *prometheus.CounterVec // domain, cost, outcome
+	BackendErrors  prometheus.Counter
 }
 
 // New registers everything. buffered reports the bytes of replies that wait for clients.
@@ -58,6 +60,8 @@ func New(buffered func() float64) *Metrics {
 		ClientsClosed: counters("clients_closed_total", "Clients that the proxy refused or closed.", "reason"),
 		RuleDecisions: counters("rule_decisions_total", "Decisions for each rule.", "domain", "rule", "outcome"),
 		NearLimit:     counters("rule_near_limit_total", "Decisions that a rule allowed with over 80% of its limit used.", "domain", "rule"),
+		Settlements:   counters("settlements_total", "Costs of the requests that the HTTP proxy served.", "domain", "cost", "outcome"),
+		BackendErrors: with.NewCounter(prometheus.CounterOpts{Name: "backend_errors_total", Help: "Requests that the HTTP proxy answered with 502."}),
 		ruleReloads:   counters("rule_reloads_total", "Attempts to load changed rules.", "result"),
 		Unmatched:     counters("unmatched_requests_total", "Requests in which no descriptor met any rule.", "domain"),
 		rulesStale:    with.NewGauge(prometheus.GaugeOpts{Name: "rules_stale", Help: "1 if the last reload failed, so that older rules are in force."}),

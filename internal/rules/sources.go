@@ -63,6 +63,13 @@ func (s *Set) HasSources(domain string) bool {
 	return root != nil && len(root.sources) > 0
 }
 
+// ReadsHeader reports whether a header, by its canonical name, is the source of one of a domain's keys or costs.
+func (s *Set) ReadsHeader(domain, name string) bool {
+	header := Part{Header, name}
+	return slices.Contains(slices.Collect(maps.Values(s.Sources(domain))), header) ||
+		slices.ContainsFunc(s.Costs(domain), func(cost *Cost) bool { return cost.Source == header })
+}
+
 func (l *loader) sources(root *domainRoot, f field) {
 	if !f.present() || isNull(f.value) {
 		return
@@ -152,7 +159,7 @@ func (l *loader) bindSources() {
 func (l *loader) bind(n *node, sources map[string]source, used map[string]bool) (most int) {
 	for _, c := range n.choices {
 		if at := c.all[0].mentioned; sources[c.key].Kind == "" && !used[c.key] {
-			l.warnings.add(Problem{at.path, at.line, "key " + quote(c.key) + " has no source, so /auth never meets its rules", "add it to sources, unless only other callers use it"})
+			l.warnings.add(Problem{at.path, at.line, "key " + quote(c.key) + " has no source, so no HTTP request meets its rules", "add it to sources, unless only other callers use it"})
 		}
 		c.part, used[c.key] = sources[c.key].Part, true
 		deepest := 0

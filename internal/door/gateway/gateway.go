@@ -12,13 +12,13 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 
 	"github.com/cellproxy/cellproxy/internal/clientip"
+	"github.com/cellproxy/cellproxy/internal/door/capped"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/rules"
@@ -85,12 +85,11 @@ type Server struct {
 	// BenchmarkBallast has the gain.
 	ballast []byte
 
-	connections atomic.Int64
-	leaving     context.Context // ends when the health checks start to fail
-	leave       context.CancelFunc
-	closing     context.Context // ends when the listeners close
-	close       context.CancelFunc
-	tasks       sync.WaitGroup
+	leaving context.Context // ends when the health checks start to fail
+	leave   context.CancelFunc
+	closing context.Context // ends when the listeners close
+	close   context.CancelFunc
+	tasks   sync.WaitGroup
 }
 
 // Start serves in the background. Either listener may be nil.
@@ -100,19 +99,17 @@ func Start(config Config, grpcListener, httpListener net.Listener) *Server {
 	s.leaving, s.leave = context.WithCancel(context.Background())
 	s.closing, s.close = context.WithCancel(context.Background())
 	s.grpc, s.http = s.newGRPC(), s.newHTTP()
+	connections := &capped.Connections{Max: s.MaxClients, Metrics: s.Metrics, Refused: func() {
+		s.WarnRarely("gateway_clients", "refused a gateway's connection: raise the limit on open files, or --max-clients")
+	}}
 	// Serve returns only when Shutdown closes its listener.
 	if grpcListener != nil {
 		s.reportHealth()
 		s.tasks.Go(s.watchHealth)
-		s.tasks.Go(func() { _ = s.grpc.Serve(cappedListener{grpcListener, s, ""}) })
+		s.tasks.Go(func() { _ = s.grpc.Serve(connections.Listener(grpcListener)) })
 	}
 	if httpListener != nil {
-		if s.HTTPTLS != nil {
-			httpListener = tls.NewListener(cappedListener{httpListener, s, ""}, s.HTTPTLS)
-		} else {
-			httpListener = cappedListener{httpListener, s, busyResponse}
-		}
-		s.tasks.Go(func() { _ = s.http.Serve(httpListener) })
+		s.tasks.Go(func() { _ = s.http.Serve(connections.HTTP(httpListener, s.HTTPTLS)) })
 	}
 	return s
 }

@@ -28,14 +28,12 @@ type Gate[Decision any] struct {
 	logs gocall.LogPace
 }
 
-// Middleware serves the requests for which admit returns true. It has answered the others.
-func Middleware(admit func(http.ResponseWriter, *http.Request) bool) func(http.Handler) http.Handler {
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if admit(w, r) {
-				next.ServeHTTP(w, r)
-			}
-		})
+// Serve runs the handler of a request that has been let through.
+func (g *Gate[Decision]) Serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
+	if g.Headers == httpreply.NoHeaders {
+		next.ServeHTTP(w, r)
+	} else {
+		Serve(next, w, r, nil)
 	}
 }
 

@@ -52,8 +52,11 @@ func New(m *metrics.Metrics, labels []string) *Meter {
 	return &Meter{metrics: m, byLabel: byLabel, denials: top.New(), started: time.Now()}
 }
 
-// Count takes in calls that have been decided, or have failed.
+// Count takes in calls that have been decided, or have failed. A nil Meter counts nothing.
 func (m *Meter) Count(r *engine.Request) {
+	if m == nil {
+		return
+	}
 	var label string
 	var counters *counters
 	var reachedStore, someDenied bool

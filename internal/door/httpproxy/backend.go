@@ -1,0 +1,74 @@
+package httpproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// A Backend is the application's server, and the connections to it.
+type Backend struct {
+	scheme, host string
+	usual        *http.Transport
+	// grpc speaks only HTTP/2. Without TLS nothing tells whether a server does, but one for gRPC must.
+	grpc *http.Transport
+}
+
+const connectTimeout = 5 * time.Second
+
+// NewBackend takes the address in --backend.
+func NewBackend(address string) (*Backend, error) {
+	b, dialer := new(Backend), &net.Dialer{Timeout: connectTimeout}
+	dial := dialer.DialContext
+	u, err := url.Parse(address)
+	switch path, isSocket := strings.CutPrefix(address, "unix:"); {
+	case isSocket && path != "":
+		b.scheme, b.host = "http", "localhost"
+		dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
+	case err == nil && u.User != nil:
+		return nil, errors.New("--backend has a user, but each request keeps its own Authorization: remove it")
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return nil, fmt.Errorf("--backend %q is no address of a server: write http://HOST:PORT, https://HOST:PORT or unix:PATH", address)
+	case u.Path != "" && u.Path != "/" || u.RawQuery != "":
+		return nil, fmt.Errorf("--backend %q has a path or a query, but each request keeps its own: write %s://%s", address, u.Scheme, u.Host)
+	default:
+		b.scheme, b.host = u.Scheme, u.Host
+	}
+	newTransport := func() *http.Transport {
+		return &http.Transport{
+			DialContext: dial, TLSHandshakeTimeout: connectTimeout, ExpectContinueTimeout: time.Second, ForceAttemptHTTP2: true,
+			MaxIdleConnsPerHost: 1024, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
+		}
+	}
+	b.usual, b.grpc = newTransport(), newTransport()
+	b.grpc.Protocols = new(http.Protocols)
+	b.grpc.Protocols.SetHTTP2(true)
+	b.grpc.Protocols.SetUnencryptedHTTP2(true)
+	return b, nil
+}
+
+// Is reports whether the backend is plainly a listener of this process, so that each request would go round for ever.
+func (b *Backend) Is(listener net.Addr) bool {
+	own, isTCP := listener.(*net.TCPAddr)
+	target, err := net.ResolveTCPAddr("tcp", b.host)
+	return isTCP && err == nil && target.Port == own.Port && (target.IP.Equal(own.IP) || own.IP.IsUnspecified() && target.IP.IsLoopback())
+}
+
+// RoundTrip implements http.RoundTripper.
+func (b *Backend) RoundTrip(r *http.Request) (*http.Response, error) {
+	contentType := r.Header.Get("Content-Type")
+	if r.ProtoMajor == 2 && (contentType == "application/grpc" || strings.HasPrefix(contentType, "application/grpc+")) {
+		return b.grpc.RoundTrip(r)
+	}
+	return b.usual.RoundTrip(r)
+}
+
+func (b *Backend) closeIdle() {
+	b.usual.CloseIdleConnections()
+	b.grpc.CloseIdleConnections()
+}
