@@ -56,6 +56,12 @@ func (f *Finder) trustsPeer(peer netip.Addr, r *http.Request) bool {
 
 // Of is Client for an address, with or without a port.
 func Of(address string) (client string, ok bool) {
+	// An IPv4 address has only one spelling, so most need no new string.
+	if !strings.Contains(address, ":") {
+		if addr, err := netip.ParseAddr(address); err == nil && addr.Is4() {
+			return address, true
+		}
+	}
 	addr := parseAddr(address)
 	return name(addr, defaultIPv6Bits), addr.IsValid()
 }

@@ -39,7 +39,10 @@ func (s *keySample) add(hash uint64, use int64) {
 	if s.peaks == nil {
 		s.peaks = map[uint64]int64{}
 	}
-	s.peaks[hash] = max(s.peaks[hash], use)
+	if peak, known := s.peaks[hash]; known && peak >= use {
+		return
+	}
+	s.peaks[hash] = use
 	for len(s.peaks) > maxKeys {
 		s.halvings++
 		maps.DeleteFunc(s.peaks, func(hash uint64, _ int64) bool { return !s.covers(hash) })

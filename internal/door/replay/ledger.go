@@ -23,6 +23,8 @@ type outcome struct {
 	rules.Outcome
 }
 
+func (x *exchange) clone() exchange { return exchange{x.start, x.end, slices.Clone(x.outcomes)} }
+
 // finalAmount is what a charge comes to in the end.
 func (x *exchange) finalAmount(charge *engine.Charge) int64 {
 	for _, o := range x.outcomes {
@@ -67,7 +69,7 @@ func (l *ledger) decide(call *engine.Call, x *exchange) error {
 	hasCost := func(charge engine.Charge) bool { return rules.CostOf(&charge) != nil }
 	if len(x.outcomes) > 0 && slices.ContainsFunc(call.Charges, hasCost) {
 		l.added++
-		heap.Push(&l.open, &openRequest{exchange{x.start, x.end, slices.Clone(x.outcomes)}, call.Clone(), l.added})
+		heap.Push(&l.open, &openRequest{x.clone(), call.Clone(), l.added})
 	}
 	return nil
 }

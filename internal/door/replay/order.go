@@ -13,7 +13,7 @@ import (
 )
 
 // runBytes is about how much a sorter holds in memory.
-const runBytes = 4 << 20
+const runBytes = 2 << 20
 
 // A sorter puts records in order of time. No log can be relied on to be in order, since a line is
 // written when its request ends, which may be hours after it came. So the sorter writes sorted runs to
@@ -51,6 +51,9 @@ const headBytes = 8 + 8 + 4
 
 // add keeps a copy of the values.
 func (s *sorter) add(key sortKey, values []string) error {
+	if s.pending == nil {
+		s.pending, s.data = make([]pendingRecord, 0, runBytes/headBytes), make([]byte, 0, runBytes)
+	}
 	from := len(s.data)
 	for _, value := range values {
 		s.data = append(binary.AppendUvarint(s.data, uint64(len(value))), value...)

@@ -6,8 +6,8 @@
 package replay
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -48,16 +48,14 @@ func Run(config Config) (*Report, error) {
 	if err := read.readAll(config.Logs); err != nil {
 		return nil, err
 	}
+	r.peaks = startPeakMeter()
 	err = read.sorter.drain(func(now int64, values []string) error {
 		if config.Progress != nil {
 			config.Progress(r.requests, read.requests)
 		}
 		return r.add(now, values)
 	})
-	if err == nil {
-		err = r.peaks.ledger.settleUntil(math.MaxInt64)
-	}
-	if err != nil {
+	if err := cmp.Or(err, r.peaks.finish()); err != nil {
 		return nil, err
 	}
 	return r.report(read), nil
@@ -114,15 +112,12 @@ type ruleTally struct {
 	requests int64
 	// amount adds up what the requests cost in the end, and amountDenied what those that the rule denied would have.
 	amount, amountDenied int64
-	keys                 keySample
-	use                  timeline // only for a limit with a cost
-	peakCapped           bool
 	denied               keyTally
 }
 
 func newReplay(config Config, domain string) *replay {
 	r := &replay{trial: newGateway(config.Rules, domain), byRule: map[engine.Rule]*ruleTally{}}
-	r.gateways, r.peaks = []*gateway{r.trial}, newPeakMeter(r.tallyOf)
+	r.gateways = []*gateway{r.trial}
 	if config.Against != nil {
 		r.against = newGateway(config.Against, domain)
 		r.gateways = append(r.gateways, r.against)
@@ -140,10 +135,11 @@ func (r *replay) add(now int64, values []string) (err error) {
 	if r.against != nil {
 		r.compare()
 	}
-	return r.count(now)
+	r.count(now)
+	return nil
 }
 
-func (r *replay) count(now int64) error {
+func (r *replay) count(now int64) {
 	call := &r.trial.call
 	if r.requests == 0 {
 		r.first = now
@@ -162,34 +158,23 @@ func (r *replay) count(now int64) error {
 		r.unmatched++
 	}
 	for i := range call.Charges {
-		if err := r.countCharge(&call.Charges[i], &r.trial.exchange); err != nil {
-			return err
-		}
+		r.countCharge(&call.Charges[i], &r.trial.exchange)
 	}
-	return nil
 }
 
-func (r *replay) tallyOf(charge *engine.Charge) *ruleTally {
-	tally := r.byRule[charge.Origin.Rule]
+func (r *replay) countCharge(charge *engine.Charge, x *exchange) {
+	tally, amount := r.byRule[charge.Origin.Rule], x.finalAmount(charge)
 	if tally == nil {
 		tally = new(ruleTally)
 		r.byRule[charge.Origin.Rule] = tally
 	}
-	return tally
-}
-
-func (r *replay) countCharge(charge *engine.Charge, x *exchange) error {
-	tally, amount := r.tallyOf(charge), x.finalAmount(charge)
 	tally.requests++
 	tally.amount = addAmounts(tally.amount, amount)
 	if charge.Verdict.Denied {
 		tally.denied.add(charge.Key)
 		tally.amountDenied = addAmounts(tally.amountDenied, amount)
 	}
-	if !tally.keys.covers(hashOf(charge.Key)) {
-		return nil
-	}
-	return r.peaks.add(charge, x)
+	r.peaks.add(charge, x)
 }
 
 func (r *replay) compare() {

@@ -129,18 +129,18 @@ func (r *replay) report(read *reading) *Report {
 }
 
 func (r *replay) ruleReport(rule *rules.Rule) RuleReport {
-	tally := cmp.Or(r.byRule[rule], new(ruleTally))
+	tally, use := cmp.Or(r.byRule[rule], new(ruleTally)), r.peaks.useOf(rule)
 	denials := tally.denied.denials()
 	report := RuleReport{
 		Rule: rule.Label, Source: rule.Place(), Limit: describeLimit(rule), Shadow: rule.Shadow,
 		Requests: tally.requests, Denied: denials.Requests, TopKeys: denials.TopKeys,
-		Keys: tally.keys.count(), KeysEstimated: tally.keys.estimated(), KeysDenied: denials.Keys, KeysDeniedEstimated: denials.KeysEstimated,
+		Keys: use.keys.count(), KeysEstimated: use.keys.estimated(), KeysDenied: denials.Keys, KeysDeniedEstimated: denials.KeysEstimated,
 		NotReplayed: r.trial.whyNotReplayed(rule), rule: rule,
 	}
 	// Two estimates can cross.
 	report.Keys = max(report.Keys, report.KeysDenied)
 	if rule.Count > 0 {
-		report.Peak = tally.peak()
+		report.Peak = use.peak()
 	}
 	if rule.Cost != nil {
 		report.Cost = &CostReport{rule.Cost.Name, tally.amount, tally.amountDenied}
