@@ -17,8 +17,8 @@ func shareFiles(c *Config) shares {
 	spare := min(files/2, 128) // for refusals, listeners, rules and housekeeping
 	s := shares{clients: files - spare, refusals: spare / 4}
 	if c.HTTPProxy != "" {
-		// It gets half, and each of its clients takes a second file for the backend.
-		s.proxied = s.clients / 4
+		// It gets two thirds, and each of its clients takes a second file for the backend.
+		s.proxied = s.clients / 3
 		s.clients -= 2 * s.proxied
 	}
 	if c.answersGateways() {

@@ -80,7 +80,7 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	if c.Upstream != "" {
+	if c.Upstream != "" && c.HTTPProxy == "" { // that works more than it waits
 		shareCores()
 	}
 	return c.run(config, proxy.Start)

@@ -1,5 +1,5 @@
 // Bench measures cellproxy beside its peers, on loopback, and prints Markdown
-// tables. It needs Linux, redis-server, redis-benchmark, haproxy and nginx, and is
+// tables. It needs Linux, redis-server, redis-benchmark, haproxy, nginx and caddy, and is
 // run from the top of the checkout. docs/performance.md gives the method.
 package main
 
@@ -7,6 +7,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -26,7 +27,7 @@ var sections = []section{
 	{"algorithms", algorithms}, {"state", stateSizes}, {"go", goBenchmarks}, {"memory", memory}, {"growth", growth},
 	{"sync", syncInterval}, {"cluster", cluster}, {"overload", overload}, {"tricks", tricks}, {"budgets", budgets},
 	{"rules", checks}, {"rules-callers", ruleCallers}, {"rules-cluster", rulesOnCluster},
-	{"gateways", gateways}, {"nginx", behindNginx},
+	{"gateways", gateways}, {"nginx", behindNginx}, {"http-proxy", httpProxy},
 	{"replay", replayLogs},
 	{"snapshot", snapshots},
 }
@@ -46,6 +47,9 @@ func must[T any](value T, err error) T {
 }
 
 func main() {
+	if len(os.Args) == 5 && os.Args[1] == peerCommand {
+		log.Fatal(servePeer(os.Args[2], os.Args[3], os.Args[4]))
+	}
 	only := flag.String("only", "", "run only these sections, with commas between")
 	rounds := flag.Int("rounds", 7, "how often each contender runs")
 	write := flag.Bool("write", false, "put the tables into the docs and the README, and draw "+chartFile)

@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/felixge/httpsnoop"
-
 	"github.com/cellproxy/cellproxy/internal/door/httpreply"
 )
 
@@ -24,45 +22,18 @@ type Watcher interface {
 // a limit, even if the handler adds its own. watcher may be nil.
 func Serve(next http.Handler, w http.ResponseWriter, r *http.Request, watcher Watcher) {
 	res := &response{ResponseWriter: w, watcher: watcher}
-	next.ServeHTTP(res.wrapped(), r)
+	next.ServeHTTP(res, r)
 	res.begin(http.StatusOK)
 }
 
+// A response has the optional methods of net/http's writers. Where the writer inside lacks one, it fails as
+// http.ResponseController does. To hide those, as httpsnoop can, would double the time of BenchmarkMiddleware.
 type response struct {
 	http.ResponseWriter
 	watcher Watcher
 	begun   bool
 	// interim has the limit's headers as they were at a 1xx response. httputil.ReverseProxy clears them after one.
 	interim http.Header
-}
-
-// wrapped has the same optional methods as the writer inside.
-func (res *response) wrapped() http.ResponseWriter {
-	return httpsnoop.Wrap(res.ResponseWriter, httpsnoop.Hooks{
-		WriteHeader: func(httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc { return res.WriteHeader },
-		Write:       func(httpsnoop.WriteFunc) httpsnoop.WriteFunc { return res.Write },
-		Flush: func(flush httpsnoop.FlushFunc) httpsnoop.FlushFunc {
-			return func() {
-				res.begin(http.StatusOK)
-				flush()
-			}
-		},
-		Hijack: func(hijack httpsnoop.HijackFunc) httpsnoop.HijackFunc {
-			return func() (net.Conn, *bufio.ReadWriter, error) {
-				res.begin(http.StatusSwitchingProtocols)
-				return hijack()
-			}
-		},
-		ReadFrom: func(readFrom httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
-			return func(body io.Reader) (int64, error) {
-				if res.watcher != nil {
-					return io.Copy(res, body)
-				}
-				httpreply.KeepOne(res.Header()) // an empty body begins nothing
-				return readFrom(body)
-			}
-		},
-	})
 }
 
 func (res *response) WriteHeader(status int) {
@@ -82,6 +53,45 @@ func (res *response) Write(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+func (res *response) ReadFrom(body io.Reader) (int64, error) {
+	if res.watcher != nil {
+		return io.Copy(struct{ io.Writer }{res}, body)
+	}
+	res.begin(http.StatusOK)
+	return io.Copy(res.ResponseWriter, body) // which may use sendfile
+}
+
+func (res *response) Flush() { _ = res.FlushError() }
+
+func (res *response) FlushError() error {
+	res.begin(http.StatusOK)
+	return http.NewResponseController(res.ResponseWriter).Flush()
+}
+
+func (res *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(res.ResponseWriter).Hijack()
+	if err == nil {
+		res.begin(http.StatusSwitchingProtocols)
+	}
+	return conn, buffered, err
+}
+
+func (res *response) Push(target string, options *http.PushOptions) error {
+	if pusher, ok := res.ResponseWriter.(http.Pusher); ok {
+		return pusher.Push(target, options)
+	}
+	return http.ErrNotSupported
+}
+
+func (res *response) CloseNotify() <-chan bool {
+	if notifier, ok := res.ResponseWriter.(http.CloseNotifier); ok { //nolint:staticcheck // some frameworks insist on it
+		return notifier.CloseNotify()
+	}
+	return nil
+}
+
+func (res *response) Unwrap() http.ResponseWriter { return res.ResponseWriter }
 
 func (res *response) begin(status int) {
 	if res.begun {

@@ -25,6 +25,9 @@ func LimitHeaders(h http.Header) http.Header {
 // KeepOne leaves one value of each X-RateLimit-* header. That is ours, which is the
 // first, unless the application's limit has fewer remaining.
 func KeepOne(h http.Header) {
+	if len(h["X-Ratelimit-Limit"]) < 2 && len(h["X-Ratelimit-Remaining"]) < 2 && len(h["X-Ratelimit-Reset"]) < 2 {
+		return
+	}
 	theirsIsTighter := false
 	if remaining := h["X-Ratelimit-Remaining"]; len(remaining) > 1 {
 		ours, _ := strconv.ParseInt(remaining[0], 10, 64)
