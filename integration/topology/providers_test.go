@@ -146,6 +146,11 @@ func TestProviderWithLua54RunsEveryScript(t *testing.T) {
 	_, p := startStandIn(t, seen.Record, lua54.Scripts(t))
 	limitEveryWay(t, p)
 	w := harness.Dial(t, p.Address)
+	harness.TakesALane(t, p, w)
+	if replies, err := w.Try(harness.HourlyThrottle("a"), harness.HourlyThrottle("new")); err != nil ||
+		!harness.Matches(replies[0], harness.HourlyLeft(7)) || !harness.Matches(replies[1], harness.HourlyLeft(9)) {
+		t.Errorf("two throttles on distinct keys: %v, %v", replies, err)
+	}
 	w.Expect("CL.OVERRIDE login user=b COUNT 7", "OK", "CL.CHECK login user=b", "[0 7 6 ...]", "CL.LIFT login user=b", "1", "CL.OVERRIDES login 0", "[0 []]")
 	for name, args := range map[string]string{"throttle": "4 1 60", "limit": "5 1m USING sliding", "rl": "sessionize 5 60", "permit": "acquire 3 1h job", "shadow": ""} {
 		bodies := []string{script.Source(name), script.New(name).Body}
