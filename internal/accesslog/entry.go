@@ -32,15 +32,24 @@ func (e *Entry) Format() string { return e.format.name }
 // that is named as some key or parameter is may hold something else.
 func (e *Entry) Custom() bool { return e.format.custom }
 
-// Columns returns the names of the entry's columns.
-func (e *Entry) Columns() []string { return e.names }
+// Columns returns the names of the columns that have a value.
+func (e *Entry) Columns() (names []string) {
+	for i, name := range e.names {
+		if isValue(e.values[i]) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// isValue allows for the dash that servers write for a value that they lack.
+func isValue(text string) bool { return text != "" && text != "-" }
 
 // Find returns the first of the named columns that has a value. Letter case matters
 // only where it tells two columns apart.
 func (e *Entry) Find(names ...string) Cell {
 	for _, name := range names {
-		// Servers write a dash for a value that they lack.
-		if i := e.position(name); i >= 0 && e.values[i] != "" && e.values[i] != "-" {
+		if i := e.position(name); i >= 0 && isValue(e.values[i]) {
 			return Cell{e.names[i], e.values[i]}
 		}
 	}

@@ -113,7 +113,7 @@ func TestCSVAndAPatternInEachWrapping(t *testing.T) {
 		} {
 			entries, skipped, err := read(wrapLines(text, wrap), options)
 			if options.TimeColumn != "" {
-				if err == nil || !strings.Contains(err.Error(), "--column time=COLUMN: ts, x, user") {
+				if err == nil || !strings.Contains(err.Error(), "--column time=COLUMN with one of ts, x, user") {
 					t.Errorf("%q in %s: %v", text, wrapping, err)
 				}
 			} else if len(entries) != 1 || entries[0].Time != midnight*1e9 || entries[0].Find("user").Value != "ada" {

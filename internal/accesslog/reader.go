@@ -255,7 +255,7 @@ func (r *Reader) complete(e *Entry) error {
 	e.joinDateAndTime()
 	err := r.clock.set(e)
 	if errors.Is(err, errNoTime) {
-		return fmt.Errorf("%w: name one of its columns with --column time=COLUMN: %s", err, List(e.names))
+		return fmt.Errorf("%w: use --column time=COLUMN with one of %s", err, List(e.names))
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package replay
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -149,7 +150,7 @@ func (r *reading) check() error {
 
 func (r *reading) noRuleApplies(first *rules.Rule) error {
 	trial := r.gateways[0]
-	lines := []string{fmt.Sprintf("no limit can be replayed on this log: not %s, as %s", printable(first.Label), trial.whyNotReplayed(first))}
+	lines := []string{"no limit can be replayed on this log:", fmt.Sprintf("%s: %s", first.Place(), trial.whyNotReplayed(first))}
 	lines = append(lines, trial.warnings()...)
 	if r.requests == 0 {
 		lines = append(lines, r.skipped.Problems...)
@@ -179,6 +180,9 @@ func (r *reading) foundColumns() map[string][]string {
 	return found
 }
 
+// startColumn matches names that a request's start may have, in a log whose time is then likely its end.
+var startColumn = regexp.MustCompile(`(?i)^(request_?)?(start(ed)?_?(time|at|ts)|creation_time)$`)
+
 func (r *reading) warnings() (warnings []string) {
 	for i, g := range r.gateways {
 		for _, warning := range g.warnings() {
@@ -193,6 +197,10 @@ func (r *reading) warnings() (warnings []string) {
 	}
 	if slices.ContainsFunc(r.gateways, (*gateway).lacksColumn) {
 		warnings = append(warnings, "the log has only the columns "+accesslog.List(r.columns))
+	}
+	if i := slices.IndexFunc(r.columns, startColumn.MatchString); i >= 0 && r.options.TimeColumn == "" && !slices.ContainsFunc(r.timeColumns, startColumn.MatchString) {
+		warnings = append(warnings, fmt.Sprintf("the time is from %s: if %[2]s is when each request came, use --column time=%[2]s",
+			accesslog.List(r.timeColumns), printable(r.columns[i])))
 	}
 	for _, writers := range []nameList{r.programs, r.formats} {
 		if len(writers) > 1 {

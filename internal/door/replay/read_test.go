@@ -54,6 +54,15 @@ func TestTraefiksEvenlySpacedRequestsAreAllAllowed(t *testing.T) {
 	wantText(t, textOf(t, run(t, config)), "time from time.", "denied 60 ", "whole seconds, which is too coarse for ip")
 }
 
+func TestATimeThatMayBeARequestsEndIsWarnedOf(t *testing.T) {
+	set := load(t, perUser("unit: hour, requests_per_unit: 1"))
+	const line = `{"time":1738108809,"started_at":1738108800,"user":"ada"}`
+	wantText(t, textOf(t, run(t, Config{Rules: set, Logs: logs(line)})), "the time is from time: if started_at is when each request came, use --column time=started_at")
+	if report := run(t, Config{Rules: set, Logs: logs(line), Columns: []string{"time=time"}}); report.Warnings != nil {
+		t.Error(report.Warnings)
+	}
+}
+
 func caddyLine(logger, headers string) string {
 	return `{"level":"error","ts":1738108800.5,"logger":"` + logger + `","msg":"m","request":{"remote_ip":"192.0.2.1","proto":"HTTP/1.1","uri":"/",` +
 		`"headers":{` + headers + `}},"status":502}`
