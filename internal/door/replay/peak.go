@@ -150,8 +150,9 @@ type Peak struct {
 	P90     int64 `json:"p90"`
 	P99     int64 `json:"p99"`
 	Highest int64 `json:"highest"`
-	// Capped says that some key asked for more than Highest, which is the most that the algorithm can count.
-	Capped bool `json:"capped,omitempty"`
+	// AtLeast says that some key may have asked for more than Highest: more than the algorithm
+	// can count, or outside the sample, which easily misses the few busiest.
+	AtLeast bool `json:"at_least,omitempty"`
 
 	// sorted has a peak for each key of the sample, which stands for weight keys.
 	sorted   []int64
@@ -168,6 +169,6 @@ func (u *ruleUse) peak() *Peak {
 	percentile := func(p int) int64 { return sorted[(len(sorted)*p+99)/100-1] }
 	return &Peak{
 		Median: percentile(50), P90: percentile(90), P99: percentile(99), Highest: percentile(100),
-		Capped: u.capped, sorted: sorted, weight: u.keys.weight(), overTime: u.overTime,
+		AtLeast: u.capped || u.keys.estimated(), sorted: sorted, weight: u.keys.weight(), overTime: u.overTime,
 	}
 }

@@ -278,6 +278,16 @@ func TestStatisticsStayBoundedPastTheirKeys(t *testing.T) {
 	}
 }
 
+func TestTheHighestPeakOfASampleIsOnlyALowerBound(t *testing.T) {
+	var use ruleUse
+	for i := range maxKeys + 1 {
+		use.keys.add(hashOf(strconv.Itoa(i)), int64(i))
+	}
+	if peak := use.peak(); !peak.AtLeast || !strings.HasSuffix(peak.figure(peak.Highest), "+") || strings.HasSuffix(peak.figure(peak.P99), "+") {
+		t.Errorf("got %s and %s", peak.figure(peak.P99), peak.figure(peak.Highest))
+	}
+}
+
 func TestThePageIsDrawnForAnySpanOfTime(t *testing.T) {
 	set := load(t, perUser("unit: hour, requests_per_unit: 1"))
 	for _, seconds := range []int{0, 1, 159, 160, 86400, 30 * 365 * 86400} {

@@ -208,7 +208,7 @@ func (c *CostReport) summary() string {
 
 // figure writes one of the peak's figures, with a plus if it may be too low.
 func (p *Peak) figure(n int64) string {
-	if p.Capped && n >= longestLog {
+	if p.AtLeast && n == p.Highest {
 		return grouped(n) + "+"
 	}
 	return grouped(n)
