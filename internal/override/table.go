@@ -1,7 +1,6 @@
 package override
 
 import (
-	"hash/maphash"
 	"iter"
 	"maps"
 	"math"
@@ -71,7 +70,7 @@ func (t *Table) Put(field, value string) (ok bool) {
 		return true
 	}
 	_, ok = Decode(name.Kind, value)
-	ok = value == "" || ok && strings.Contains(name.ID, "=")
+	ok = value == "" || ok && strings.Contains(name.ID, "=") && !strings.Contains(name.ID, " ")
 	if !ok {
 		value = ""
 	}
@@ -144,8 +143,6 @@ func (t *Table) Ended(by int64, enough int) (removals []*Change) {
 // Shards keep short the time for which a listing or a sweep holds a domain's lock.
 const shardCount = 256
 
-var shardSeed = maphash.MakeSeed()
-
 // A Domain is one domain's part of a Table.
 type Domain struct {
 	table *Table
@@ -161,7 +158,7 @@ type Domain struct {
 }
 
 type shard struct {
-	values [unsaved + 1]map[string]string // by kind and ID
+	values [unsaved + 1]packed // by kind
 	// quietUntil is a time before which none of its records ends.
 	quietUntil int64
 }
@@ -173,12 +170,8 @@ func (t tally) add(key string, n int) {
 	if sum := t[key] + n; sum == 0 {
 		delete(t, key)
 	} else {
-		t[key] = sum
+		t[strings.Clone(key)] = sum // it may be a view of a whole reply
 	}
-}
-
-func (d *Domain) shardOf(id string) *shard {
-	return &d.shards[maphash.String(shardSeed, id)%shardCount]
 }
 
 // value is empty for a record that is absent. The caller holds the lock.
@@ -186,29 +179,26 @@ func (d *Domain) value(kind Kind, id string) string {
 	if d.counts[kind] == 0 {
 		return ""
 	}
-	return d.shardOf(id).values[kind][id]
+	hash := hashOf(id)
+	return d.shards[hash%shardCount].values[kind].get(id, hash)
 }
 
 // put sets a record, or with no value removes it. The caller holds the lock.
 func (d *Domain) put(kind Kind, id, value string) {
-	s := d.shardOf(id)
-	if s.values[kind] == nil {
-		s.values[kind] = map[string]string{}
+	old, hash, added := d.value(kind, id), hashOf(id), 0
+	switch {
+	case value == old:
+		return
+	case value == "":
+		added = -1
+	case old == "":
+		added = 1
 	}
-	values := s.values[kind]
-	before := len(values)
-	if value == "" {
-		delete(values, id)
-	} else {
-		// One allocation takes less memory than two, and a lookup misses the cache once for both.
-		both := id + value
-		id = both[:len(id)]
-		values[id] = both[len(id):]
-		if end := endOf(value); end != 0 {
-			s.quietUntil = min(s.quietUntil, end)
-		}
+	s := &d.shards[hash%shardCount]
+	s.values[kind].set(id, hash, value)
+	if end := endOf(value); end != 0 {
+		s.quietUntil = min(s.quietUntil, end)
 	}
-	added := len(values) - before
 	d.counts[kind] += added
 	switch {
 	case added == 0:
@@ -242,7 +232,7 @@ func (d *Domain) visit(shard int, see func(name Name, value string)) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for kind := range unsaved {
-		for id, value := range d.shards[shard].values[kind] {
+		for id, value := range d.shards[shard].values[kind].all() {
 			see(Name{kind, d.name, id}, value)
 		}
 	}
@@ -257,7 +247,7 @@ func (d *Domain) appendEnded(removals []*Change, shard int, by int64) []*Change 
 	}
 	s.quietUntil = math.MaxInt64
 	for kind := range unsaved {
-		for id, value := range s.values[kind] {
+		for id, value := range s.values[kind].all() {
 			end := endOf(value)
 			if end == 0 {
 				continue
