@@ -29,7 +29,7 @@ var sections = []section{
 	{"rules", checks}, {"rules-callers", ruleCallers}, {"rules-cluster", rulesOnCluster},
 	{"gateways", gateways}, {"nginx", behindNginx}, {"http-proxy", httpProxy},
 	{"replay", replayLogs},
-	{"snapshot", snapshots},
+	{"snapshot", snapshots}, {"overrides", overrides},
 }
 
 // A failure ends the run. It is a panic, so that the servers are stopped on the way out.
