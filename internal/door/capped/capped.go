@@ -7,6 +7,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cellproxy/cellproxy/internal/metrics"
 	"github.com/cellproxy/cellproxy/internal/socket"
@@ -18,6 +19,8 @@ type Connections struct {
 	Metrics *metrics.Metrics
 	// Refused is called for each connection past Max.
 	Refused func()
+	// WriteTimeout, if set, fails a write of which the peer has taken nothing for so long.
+	WriteTimeout time.Duration
 
 	open atomic.Int64
 }
@@ -52,7 +55,7 @@ func (l listener) Accept() (net.Conn, error) {
 		}
 		if c.open.Add(1) <= int64(c.Max) {
 			c.Metrics.Clients.Inc()
-			return &countedConn{Conn: socket.Wrap(conn), count: c}, nil
+			return &countedConn{Timed: socket.Timed{Conn: socket.Wrap(conn), WriteTimeout: c.WriteTimeout}, count: c}, nil
 		}
 		c.open.Add(-1)
 		c.Metrics.ClientsClosed.WithLabelValues("max_clients").Inc()
@@ -64,7 +67,7 @@ func (l listener) Accept() (net.Conn, error) {
 
 // A countedConn keeps CloseWrite, with which net/http gets a refusal to a client that is still sending.
 type countedConn struct {
-	socket.Conn
+	socket.Timed
 	count  *Connections
 	closed sync.Once
 }

@@ -9,11 +9,14 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/cellproxy/cellproxy/internal/socket"
 )
 
 // A Backend is the application's server, and the connections to it.
 type Backend struct {
 	scheme, host string
+	socket       string // the path of a Unix socket, if it has one
 	usual        *http.Transport
 	// grpc speaks only HTTP/2. Without TLS nothing tells whether a server does, but one for gRPC must.
 	grpc *http.Transport
@@ -23,13 +26,11 @@ const connectTimeout = 5 * time.Second
 
 // NewBackend takes the address in --backend.
 func NewBackend(address string) (*Backend, error) {
-	b, dialer := new(Backend), &net.Dialer{Timeout: connectTimeout}
-	dial := dialer.DialContext
+	b := new(Backend)
 	u, err := url.Parse(address)
 	switch path, isSocket := strings.CutPrefix(address, "unix:"); {
 	case isSocket && path != "":
-		b.scheme, b.host = "http", "localhost"
-		dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
+		b.scheme, b.host, b.socket = "http", "localhost", path
 	case err == nil && u.User != nil:
 		return nil, errors.New("--backend has a user, but each request keeps its own Authorization: remove it")
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
@@ -41,7 +42,7 @@ func NewBackend(address string) (*Backend, error) {
 	}
 	newTransport := func() *http.Transport {
 		return &http.Transport{
-			DialContext: dial, TLSHandshakeTimeout: connectTimeout, ExpectContinueTimeout: time.Second, ForceAttemptHTTP2: true,
+			DialContext: b.dial, TLSHandshakeTimeout: connectTimeout, ExpectContinueTimeout: time.Second, ForceAttemptHTTP2: true,
 			MaxIdleConnsPerHost: 1024, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
 		}
 	}
@@ -50,6 +51,13 @@ func NewBackend(address string) (*Backend, error) {
 	b.grpc.Protocols.SetHTTP2(true)
 	b.grpc.Protocols.SetUnencryptedHTTP2(true)
 	return b, nil
+}
+
+func (b *Backend) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	if b.socket != "" {
+		network, addr = "unix", b.socket
+	}
+	return socket.Dial(ctx, network, addr, connectTimeout)
 }
 
 // Is reports whether the backend is plainly a listener of this process, so that each request would go round for ever.

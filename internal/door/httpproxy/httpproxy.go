@@ -68,6 +68,8 @@ type Server struct {
 	// serving has an element for each request under way. One connection of HTTP/2 can carry hundreds.
 	serving chan struct{}
 	cutOff  context.CancelFunc // ends every request
+	// ballast is never touched. It spaces out garbage collections, as in package gateway.
+	ballast []byte
 
 	accepting sync.WaitGroup
 	shutdown  sync.Once
@@ -76,7 +78,7 @@ type Server struct {
 // Start serves in the background.
 func Start(config Config, listener net.Listener) *Server {
 	config.Patience = cmp.Or(config.Patience, defaultPatience)
-	s := &Server{Config: config, serving: make(chan struct{}, config.MaxClients)}
+	s := &Server{Config: config, serving: make(chan struct{}, config.MaxClients), ballast: make([]byte, 16<<20)}
 	s.clients = clientip.New(clientip.Options{TrustedProxies: config.TrustedProxies, TrustUnix: true})
 	errorLog := log.New(rareLog{s}, "", 0)
 	s.limited = s.newMiddleware().Wrap(s.newForwarder(errorLog))
@@ -87,12 +89,12 @@ func Start(config Config, listener net.Listener) *Server {
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: s.Patience / 6, DisableGeneralOptionsHandler: true,
 		// Longer than gateways keep a connection, so that they are the ones to close it.
 		IdleTimeout: 5 * s.Patience,
-		Protocols:   new(http.Protocols), HTTP2: &http.HTTP2Config{WriteByteTimeout: s.Patience},
+		Protocols:   new(http.Protocols),
 	}
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetHTTP2(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true)
-	connections := &capped.Connections{Max: s.MaxClients, Metrics: s.Metrics, Refused: s.warnFull}
+	connections := &capped.Connections{Max: s.MaxClients, Metrics: s.Metrics, Refused: s.warnFull, WriteTimeout: s.Patience}
 	listener = connections.HTTP(listener, offeringHTTP2(s.TLS))
 	s.accepting.Go(func() { _ = s.http.Serve(listener) }) // until Shutdown closes the listener
 	return s

@@ -12,6 +12,7 @@ import (
 )
 
 // This file bounds each wait for a client. http.Server's own timeouts are for a whole request, and would end streams.
+// The listener bounds the writes to a connection, but a stream of HTTP/2 can be held up while its connection is not.
 // Setting a deadline fails only on a connection that is closed, and so does whatever follows.
 
 // boundWaits returns the request to serve, and a function to call when that is done.
@@ -26,7 +27,9 @@ func boundWaits(w http.ResponseWriter, r *http.Request, patience time.Duration) 
 	}
 	return r, func() {
 		body.finish()
-		_ = control.SetWriteDeadline(time.Now().Add(patience)) // for what the server has yet to flush
+		if r.ProtoMajor > 1 {
+			_ = control.SetWriteDeadline(time.Now().Add(patience)) // for what the server has yet to flush
+		}
 	}
 }
 
@@ -120,29 +123,25 @@ func (d *download) WriteHeader(status int) {
 		// To keep the connection, the server would now take the rest of the upload for itself.
 		h.Set("Connection", "close")
 	}
-	d.beginWait() // a 1xx is sent at once
-	defer d.endWait()
 	d.ResponseWriter.WriteHeader(status)
 }
 
 func (d *download) Write(p []byte) (int, error) {
-	d.beginWait()
-	defer d.endWait()
+	d.setStreamDeadline(time.Now().Add(d.patience))
+	defer d.setStreamDeadline(time.Time{})
 	return d.ResponseWriter.Write(p)
 }
 
 func (d *download) FlushError() error {
-	d.beginWait()
-	defer d.endWait()
+	d.setStreamDeadline(time.Now().Add(d.patience))
+	defer d.setStreamDeadline(time.Time{})
 	return d.control.Flush()
 }
 
-func (d *download) beginWait() { _ = d.control.SetWriteDeadline(time.Now().Add(d.patience)) }
-
-// endWait is needed in HTTP/2, where a deadline that passes ends the stream even if nothing is being written.
-func (d *download) endWait() {
+// setStreamDeadline must be undone after a write. A deadline that passes ends the stream, even a quiet one.
+func (d *download) setStreamDeadline(deadline time.Time) {
 	if d.request.ProtoMajor > 1 {
-		_ = d.control.SetWriteDeadline(time.Time{})
+		_ = d.control.SetWriteDeadline(deadline)
 	}
 }
 
@@ -152,14 +151,11 @@ func (d *download) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	context.AfterFunc(d.request.Context(), func() { _ = conn.Close() }) // which a shutdown no longer would
-	return webSocket{conn, d.patience}, buffered, nil
+	return webSocket{conn}, buffered, nil
 }
 
 // A webSocket is a client's connection after an upgrade. It may be idle for any time.
-type webSocket struct {
-	net.Conn
-	patience time.Duration
-}
+type webSocket struct{ net.Conn }
 
 // Read makes an error of the client's leaving. ReverseProxy would otherwise
 // wait for the backend to leave too, and the request would keep its permits.
@@ -169,9 +165,4 @@ func (c webSocket) Read(p []byte) (int, error) {
 		err = net.ErrClosed
 	}
 	return n, err
-}
-
-func (c webSocket) Write(p []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(c.patience))
-	return c.Conn.Write(p)
 }
