@@ -42,7 +42,7 @@ soak: redis
 
 bench:
 	scripts/need.sh redis-server redis-tools haproxy
-	scripts/unpack.sh nginx
+	scripts/unpack.sh nginx caddy
 	PATH="$(CURDIR)/bin:$$PATH:/usr/sbin" go run ./internal/dev/bench $(BENCHFLAGS)
 
 dist:

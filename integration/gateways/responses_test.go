@@ -115,6 +115,22 @@ func TestNginxDeniesWithTheSitesOwnPage(t *testing.T) {
 	}
 }
 
+func TestASitesErrorPageCannotPassForPermission(t *testing.T) {
+	rude := startApp(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }).Listener.Addr().String()
+	app := startApp(t, func(http.ResponseWriter, *http.Request) { t.Error("the request was let through") })
+	addr := testredis.FreeAddr(t)
+	startNginx(t, authAddrs{rude, rude}, addr, fmt.Sprintf(`server {
+		include snippets/cellproxy.conf;
+		listen %s;
+		error_page 500 = @sorry;
+		location @sorry { return 200 sorry; }
+		location / { proxy_pass %s; }
+	}`, addr, app.URL))
+	if got := harness.Fetch(t, http.MethodGet, "http://"+addr, ""); got.Body != "sorry" {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestTheCORSRecipe(t *testing.T) {
 	const origin = "https://app.example"
 	allowOrigin := func(w http.ResponseWriter, _ *http.Request) {

@@ -299,6 +299,38 @@ func TestParallelGuessesGetFiveTries(t *testing.T) {
 	}
 }
 
+func TestBansAndOverridesApply(t *testing.T) {
+	events := make(chan string)
+	rules := strings.Replace(logins, "rate_limit: {algorithm: log, unit: year, requests_per_unit: 5, cost: failures}",
+		"rate_limits: [{name: guesses, unit: year, requests_per_unit: 5, cost: failures, ban_for: 1h}, {name: streams, concurrent: 9}]", 1)
+	s := start(t, rules, onRedis(t), func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/stream" {
+			relay(events)(w, r)
+		} else {
+			login(w, r)
+		}
+	})
+	admin := harness.Dial(t, s.Address)
+	admin.Expect("CL.OVERRIDE d ip=127.0.0.1 LIMIT guesses COUNT 2", "OK", "CL.OVERRIDE d ip=127.0.0.1 LIMIT streams COUNT 1", "OK")
+	response, _ := open(t, s.url+"/stream")
+	if got := s.get("/right").Limit(); got != "429 0/1" {
+		t.Errorf("beside a stream: %s", got)
+	}
+	// A ban does not keep a response that has begun from being settled.
+	admin.Expect("CL.BAN d ip=127.0.0.1 FOR 1h", "OK")
+	events <- ""
+	_, _ = io.ReadAll(response.Body)
+	admin.Expect("CL.LIFT d ip=127.0.0.1", "3", "CL.OVERRIDE d ip=127.0.0.1 LIMIT guesses COUNT 2", "OK")
+	for _, want := range []string{"401 1/2", "401 0/2", "429 0/2"} {
+		if got := s.get("/wrong").Limit(); got != want {
+			t.Fatalf("got %s, want %s", got, want)
+		}
+	}
+	if got := s.get("/right"); got.Status != 429 || !strings.Contains(got.Body, "banned") {
+		t.Errorf("after ban_for: %+v", got)
+	}
+}
+
 func TestAGuessCountsIfItsClientLeaves(t *testing.T) {
 	arrived := make(chan bool)
 	s := start(t, budget("status 401"), proxy.Config{}, func(_ http.ResponseWriter, r *http.Request) {

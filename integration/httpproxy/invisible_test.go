@@ -165,6 +165,9 @@ func TestHTTP2(t *testing.T) {
 		if got := describe(response); response.ProtoMajor != 2 || !strings.Contains(got, " /a%2Fb ") || !strings.Contains(got, "X-Sum:[e3b0c442") {
 			t.Errorf("%s over %s: %.100s", url, response.Proto, got)
 		}
+		if response, err := (&http.Client{Transport: transport}).Get(url + "/?user=ada x"); err != nil || response.StatusCode != 400 {
+			t.Errorf("a target with a space got %+v, %v", response, err)
+		}
 	}
 }
 

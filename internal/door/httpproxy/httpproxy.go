@@ -140,8 +140,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		httpreply.Problem(w, http.StatusServiceUnavailable, "Too many requests are being served at once.")
 		return
 	}
-	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
-		// The rules find no path in such a target, and the application might.
+	if r.Method == http.MethodConnect || r.URL.Opaque != "" || strings.Contains(r.RequestURI, " ") {
+		// The application might find a path in such a target that the rules do not. Only HTTP/2 can send a space.
 		httpreply.Problem(w, http.StatusBadRequest, "The request's target is not a path.")
 		return
 	}

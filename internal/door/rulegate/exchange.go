@@ -42,21 +42,20 @@ func readableResponse(h http.Header, costs []*rules.Cost) http.Header {
 	has := func(kind rules.AfterKind) bool {
 		return slices.ContainsFunc(costs, func(cost *rules.Cost) bool { return cost.After.Kind == kind })
 	}
-	if !has(rules.AfterJSON) && !has(rules.AfterHeader) {
+	accepted := strings.Join(h["Accept-Encoding"], ",")
+	couldHideJSON := has(rules.AfterJSON) && (h["Range"] != nil || accepted != "" && accepted != "gzip")
+	if !couldHideJSON && !has(rules.AfterHeader) {
 		return h
 	}
 	h = h.Clone()
 	if has(rules.AfterHeader) {
 		h.Set("Te", "trailers") // some servers send none unless they are asked to
 	}
-	if has(rules.AfterJSON) {
+	if couldHideJSON {
 		h.Del("Range")
-		switch accepted := strings.Join(h["Accept-Encoding"], ","); {
-		case accepted == "" || accepted == "gzip":
-		case acceptsGzip.MatchString(accepted):
+		h.Set("Accept-Encoding", "identity")
+		if acceptsGzip.MatchString(accepted) {
 			h.Set("Accept-Encoding", "gzip")
-		default:
-			h.Set("Accept-Encoding", "identity")
 		}
 	}
 	return h
