@@ -48,7 +48,7 @@ func overrides(l *lab) string {
 		check(exchange(c.front.addr, customers, 1000, appendFirstUse, noError, nil))
 	}
 	for half, callers := range []string{"one larger plan", "their own counts and billing days"} {
-		for _, ld := range []load{{title: "no pipeline", calls: 40_000, pipeline: 1}, {title: "pipeline 16", calls: 160_000, pipeline: 16}} {
+		for _, ld := range []load{{title: "no pipeline", calls: 20_000, pipeline: 1}, {title: "pipeline 16", calls: 80_000, pipeline: 16}} {
 			results := l.alternate([]contender{none, all}, func(c contender) sample { return checkHalf(c, half, ld) })
 			t.row("`CL.CHECK`'s CPU over that with none: "+callers+", "+ld.title,
 				results[1].over(results[0], totalCPU).ratio()+", and Redis's alone "+results[1].over(results[0], redisCPU).ratio())
@@ -103,7 +103,7 @@ func (l *lab) pipeOverrides(proxy *server) string {
 }
 
 func idleCommands(r *server) (perSecond float64) {
-	const idle = 20 * time.Second
+	const idle = 10 * time.Second
 	others := func() float64 {
 		return r.info("stats", "total_commands_processed:") - r.info("commandstats", "cmdstat_ping:calls=")
 	}
