@@ -3,6 +3,7 @@ package rules_test
 import (
 	"errors"
 	"maps"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/cellproxy/cellproxy/gcra/outage"
 	"github.com/cellproxy/cellproxy/gcra/redisstore"
 	"github.com/cellproxy/cellproxy/gcra/rules"
+	"github.com/cellproxy/cellproxy/internal/dev/harness"
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 )
 
@@ -84,4 +86,21 @@ descriptors: [{key: account, rate_limit: {algorithm: gcra, unit: minute, request
 			t.Errorf("%s is told to wait %s s", account, wait)
 		}
 	}
+}
+
+func TestALimiterThatIsDroppedStopsFollowing(t *testing.T) {
+	t.Parallel()
+	client := testredis.Start(t).Client(t)
+	looks := func() string {
+		return client.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_hmget")
+	}
+	if open(t, redisstore.New(client), budgets); looks() == "" {
+		t.Fatal("it has not looked at all")
+	}
+	harness.Eventually(t, "it is quiet for over a second", func() bool {
+		runtime.GC()
+		before := looks()
+		time.Sleep(1200 * time.Millisecond)
+		return looks() == before
+	})
 }

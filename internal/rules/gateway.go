@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -67,8 +68,17 @@ func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor)
 		}
 		match.Charges = append(match.Charges, at)
 	})
+	// Such a request passes whatever its limits say, so they ban nobody.
+	if root != nil && root.options.AllQuotas && slices.ContainsFunc(matches, Match.IsEmpty) {
+		for i := range c.Charges {
+			c.Charges[i].Origin.Offender = ""
+		}
+	}
 	return matches
 }
+
+// IsEmpty reports whether the descriptor met no limit, not even an unlimited one.
+func (m Match) IsEmpty() bool { return len(m.Charges) == 0 && !m.Unlimited }
 
 // override makes a rule for one request. usual is the rule that it stands in for, or nil.
 func (root *domainRoot) override(o Override, usual *Rule) *Rule {

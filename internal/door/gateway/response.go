@@ -50,7 +50,7 @@ func (s *Service) respond(request *rls.RateLimitRequest, c *engine.Call, matches
 		response.DynamicMetadata = metadataOf(request, c, matches, response.Statuses)
 	}
 
-	passesAsQuota := s.AllQuotas && c.Source != engine.Ban && slices.ContainsFunc(matches, isUnmatched)
+	passesAsQuota := s.AllQuotas && c.Source != engine.Ban && slices.ContainsFunc(matches, rules.Match.IsEmpty)
 	if allowed || passesAsQuota {
 		return response, false
 	}
@@ -72,8 +72,6 @@ func undecidedDenial(cause error) *rls.RateLimitResponse {
 	}
 	return response
 }
-
-func isUnmatched(m rules.Match) bool { return len(m.Charges) == 0 && !m.Unlimited }
 
 func statusWithoutLimit(m rules.Match) *descriptorStatus {
 	if m.Unlimited {
