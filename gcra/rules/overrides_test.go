@@ -94,8 +94,9 @@ func TestALimiterThatIsDroppedStopsFollowing(t *testing.T) {
 	looks := func() string {
 		return client.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_hmget")
 	}
-	if open(t, redisstore.New(client), budgets); looks() == "" {
-		t.Fatal("it has not looked at all")
+	// A fixture would not do: the Limiter could be reached from its own log.
+	if _, err := rules.Open(redisstore.New(client), "testdata/site.yaml"); err != nil || looks() == "" {
+		t.Fatalf("it has not looked at all: %v", err)
 	}
 	harness.Eventually(t, "it is quiet for over a second", func() bool {
 		runtime.GC()
