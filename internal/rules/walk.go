@@ -38,7 +38,7 @@ func (root *domainRoot) aim(h *hit, key string) {
 }
 
 // isUnlimited reports whether the rule is, or its override.
-func (h hit) isUnlimited() bool { return h.rule.Unlimited || h.overrideID != "" && h.key == "" }
+func (h *hit) isUnlimited() bool { return h.rule.Unlimited || h.overrideID != "" && h.key == "" }
 
 // walk visits each rule that a request reaches, in the order of its descriptors. Those
 // must have been respelled. overrides is nil, or has each descriptor's own limit, if any.
@@ -120,7 +120,7 @@ func (c *choice) pick(value string) *node {
 }
 
 // counts reports whether the hit is a limit that is charged, and needs no permit.
-func (h hit) counts() bool { return h.key != "" && !h.rule.Concurrent }
+func (h *hit) counts() bool { return h.key != "" && !h.rule.Concurrent }
 
 // costFor is what the rule is charged by a request that has a cost of its own.
 func (r *Rule) costFor(own int64) int64 {
@@ -134,7 +134,7 @@ func (r *Rule) costFor(own int64) int64 {
 }
 
 // addTo adds the hit's charge to a call. descriptors are those that were walked.
-func (h hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Charge {
+func (h *hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Charge {
 	charge := c.Add(h.key, h.limit, 0)
 	charge.SetSignedCost(h.rule.costFor(cost))
 	charge.Limit.Carry = true // another proxy may have another version of the rule
