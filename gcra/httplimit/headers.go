@@ -20,6 +20,9 @@ const (
 	// IETFDraft10 is RateLimit and RateLimit-Policy, as defined by
 	// draft-ietf-httpapi-ratelimit-headers-10.
 	IETFDraft10
+	// IETFDraft12 is the same fields in draft 12, where RateLimit has a and w in
+	// place of r and t. With both drafts, it has all four.
+	IETFDraft12
 )
 
 // reply is d as the code that writes responses knows it. policies are all of the request's.
@@ -31,7 +34,7 @@ func (d *Decision) reply(set httpreply.Headers, policies []Policy) httpreply.Dec
 	if !d.Allowed || set&httpreply.XRateLimitPolicy != 0 { // a calendar's takes time to find
 		reply.Policy.Window = d.Policy.window()
 	}
-	if set&httpreply.IETFDraft10 != 0 {
+	if set&httpreply.IETF != 0 {
 		for _, p := range policies {
 			reply.Policies = append(reply.Policies, httpreply.Policy{Name: p.Name, Limit: p.Limit.Burst(), Window: p.window()})
 		}

@@ -63,6 +63,16 @@ func TestResponses(t *testing.T) {
 				"Ratelimit": `"default";r=6;t=2`, "Ratelimit-Policy": `"default";q=16;w=32`,
 			},
 		},
+		"draft 12 renames two parameters": {
+			options: httplimit.Options{Headers: httplimit.IETFDraft12},
+			limit:   gcra.Per(4, time.Hour), requests: 3, status: served,
+			headers: fields{"Ratelimit": `"default";a=1;w=900`, "Ratelimit-Policy": `"default";q=4;w=3600`},
+		},
+		"both drafts share one item": {
+			options: httplimit.Options{Headers: httplimit.IETFDraft10 | httplimit.IETFDraft12},
+			limit:   gcra.Per(4, time.Hour), requests: 3, status: served,
+			headers: fields{"Ratelimit": `"default";r=1;t=900;a=1;w=900`, "Ratelimit-Policy": `"default";q=4;w=3600`},
+		},
 		"every policy is listed, and the binding one described": {
 			options: httplimit.Options{Headers: httplimit.IETFDraft10, Policies: always(
 				httplimit.Policy{Name: "bytes", Limit: gcra.Per(1e9, time.Second).WithBurst(2e15)},

@@ -23,11 +23,15 @@ const (
 	XRateLimitPolicy
 	XRateLimitRetryAfter
 	IETFDraft10
+	IETFDraft12
+
+	// IETF is either draft. They have the same fields, and differ in the names of two parameters.
+	IETF = IETFDraft10 | IETFDraft12
 )
 
 // Resolve checks a caller's choice, and fills in the default.
 func (set Headers) Resolve() (Headers, error) {
-	const known = XRateLimit | XRateLimitPolicy | XRateLimitRetryAfter | IETFDraft10
+	const known = XRateLimit | XRateLimitPolicy | XRateLimitRetryAfter | IETF
 	if set == 0 {
 		return XRateLimit, nil
 	}
@@ -56,7 +60,7 @@ type Decision struct {
 	RetryAfter, ResetAfter time.Duration
 	// Interval is the time in which one unit is regained, or 0 if that is not steady.
 	Interval time.Duration
-	// Policies are all of the request's. Only IETFDraft10 needs them.
+	// Policies are all of the request's. Only IETF needs them.
 	Policies []Policy
 }
 
@@ -84,18 +88,30 @@ func (set Headers) describe(h http.Header, d *Decision) {
 	if set&XRateLimitPolicy != 0 {
 		h["X-Ratelimit-Policy"] = []string{decimal(d.Policy.Limit) + ";w=" + decimal(seconds(d.Policy.Window))}
 	}
-	if set&IETFDraft10 != 0 {
+	if set&IETF != 0 {
 		items := make([]string, len(d.Policies))
 		for i, p := range d.Policies {
 			items[i] = `"` + p.label() + `";q=` + fieldInteger(p.Limit) + ";w=" + decimal(seconds(p.Window))
 		}
 		h["Ratelimit-Policy"] = []string{strings.Join(items, ", ")}
-		state := `"` + d.Policy.label() + `";r=` + fieldInteger(d.Remaining)
-		if d.Remaining < d.Policy.Limit {
-			state += ";t=" + decimal(seconds(d.nextUnit()))
+		state := `"` + d.Policy.label() + `"`
+		if set&IETFDraft10 != 0 {
+			state += d.parameters(";r=", ";t=")
+		}
+		if set&IETFDraft12 != 0 {
+			state += d.parameters(";a=", ";w=")
 		}
 		h["Ratelimit"] = []string{state}
 	}
+}
+
+// parameters gives what remains and, unless that is all, the seconds until it grows.
+func (d *Decision) parameters(remaining, wait string) string {
+	text := remaining + fieldInteger(d.Remaining)
+	if d.Remaining < d.Policy.Limit {
+		text += wait + decimal(seconds(d.nextUnit()))
+	}
+	return text
 }
 
 // beside returns the part of set to send where a middleware further out has
@@ -109,9 +125,12 @@ func (set Headers) beside(h http.Header, d *Decision, serve bool) Headers {
 		}
 	}
 	if outer := h["Ratelimit"]; len(outer) > 0 && serve {
-		_, parameters, _ := strings.Cut(outer[0], ";r=")
+		_, parameters, found := strings.Cut(outer[0], ";r=")
+		if !found {
+			_, parameters, _ = strings.Cut(outer[0], ";a=")
+		}
 		if remaining, _, _ := strings.Cut(parameters, ";"); isAtMost(remaining, d.Remaining) {
-			set &^= IETFDraft10
+			set &^= IETF
 		}
 	}
 	return set
