@@ -16,7 +16,7 @@ var loneScript, loneWindowScript = script.New("lone"), script.New("lone_window")
 
 func appendLone(dst []byte, c *engine.Call, now time.Time) []byte {
 	numbers := gcraNumbers(c, 0)
-	return appendDoubles(appendDoubles(dst, now.UnixMicro()), numbers[:4]...)
+	return appendDoubles(appendDoubles(dst, now.UnixMicro()), numbers[:]...)
 }
 
 func settleLone(c *engine.Call, reply string) (clock string) {

@@ -35,7 +35,8 @@ func fitsKeyed(c *engine.Call) bool {
 
 // A step is a charge as the script sees it.
 type step struct {
-	numbers [5]int64
+	capacity int64 // of a window
+	numbers  [4]int64
 	// flags are the algorithm's letter, shadow, quota, force, strict and carry.
 	flags [6]byte
 }
@@ -56,7 +57,7 @@ func stepOf(c *engine.Call, i int, now time.Time) (s step) {
 		s.numbers = gcraNumbers(c, i)
 	} else {
 		first, second, third := settings(l, now.UnixMilli())
-		s.numbers = [...]int64{charge.SignedCost(), l.Capacity, first, second, third}
+		s.capacity, s.numbers = l.Capacity, [...]int64{charge.SignedCost(), first, second, third}
 	}
 	if c.Peek {
 		s.numbers[0] = 0
@@ -66,7 +67,7 @@ func stepOf(c *engine.Call, i int, now time.Time) (s step) {
 }
 
 // gcraNumbers are a charge's add and ceiling: see gcra_step.lua.
-func gcraNumbers(c *engine.Call, i int) [5]int64 {
+func gcraNumbers(c *engine.Call, i int) [4]int64 {
 	charge := c.GCRA(i)
 	switch refund := c.Charges[i].Refund; {
 	case c.Peek:
@@ -82,9 +83,9 @@ func gcraNumbers(c *engine.Call, i int) [5]int64 {
 	return splitSpans(charge.Increment(), charge.Tolerance()+charge.MaxWait)
 }
 
-func splitSpans(add, ceiling int64) [5]int64 {
+func splitSpans(add, ceiling int64) [4]int64 {
 	const ms = algorithm.Millisecond
-	return [5]int64{add / ms, add % ms, ceiling / ms, ceiling % ms}
+	return [4]int64{add / ms, add % ms, ceiling / ms, ceiling % ms}
 }
 
 // plan turns the calls into tries.
@@ -101,7 +102,7 @@ func (e *Eval) plan(now time.Time) {
 			charge := c.GCRA(0)
 			for left := min(c.Extra, charge.Burst-charge.Cost); left > 0; left /= 2 {
 				numbers := splitSpans((left+1)/2*charge.Interval, charge.Tolerance()-charge.Increment())
-				e.addTry(step{numbers, [6]byte{cell.Algorithm.Name[0]}}, keys[0], 1)
+				e.addTry(step{numbers: numbers, flags: [6]byte{cell.Algorithm.Name[0]}}, keys[0], 1)
 			}
 		}
 		for i := range c.Charges {
@@ -137,7 +138,7 @@ func (e *Eval) appendTries(dst []byte) []byte {
 			if t.key == keysUsed {
 				position, keysUsed = 0, keysUsed+1
 			}
-			dst = appendDoubles(appendDoubles(dst, position, int64(t.times)), t.numbers[:]...)
+			dst = appendDoubles(appendDoubles(dst, position, t.capacity, int64(t.times)), t.numbers[:]...)
 			dst = append(append(dst, t.flags[:]...), flag(t.limits == 1 && e.keys[t.key].tries == 1))
 		}
 		if runCalls > 0 && bytes.Equal(dst[runStart+doubleSize:start], dst[start+doubleSize:]) {

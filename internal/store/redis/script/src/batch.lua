@@ -7,8 +7,8 @@
 -- ARGV:  the caller's time (see clock.lua), and the calls: a byte that is 1 if any has
 --        several limits, and then runs of calls that are alike. A run is doubles for its
 --        number of calls and for the limits in each, and then for each limit:
---          doubles  its key's position, or 0 for the next key that no call has used;
---                   and then the step: how often to try it, and five numbers of the algorithm's
+--          doubles  its key's position, or 0 for the next key that no call has used; a window's
+--                   capacity; and then the step: how often to try it, and four numbers of the algorithm's
 --          bytes    the algorithm's letter, shadow, quota, force, strict and carry, and
 --                   private, which says that this is the only use of the key, by a call with one limit
 -- Reply: a line for each key, and then "clock nowMs nowNs". A key's line is its value
@@ -25,7 +25,8 @@ local layered = string.byte(calls) == 1
 -- A key's state is up to three values. gcraStep and windowStep take a step, and return
 -- nil and an error, or else functions:
 --   parse(text)    returns the state, or nothing for another algorithm's value
---   apply(state)   returns denied, changed and the next state, as if the limit were the call's only one
+--   apply(state, capacity)
+--                  returns denied, changed and the next state, as if the limit were the call's only one
 --   encode(state)  returns the text and its life, or nothing to delete the key
 --   extend         is optional: see gcra_step.lua
 --#include gcra_step
@@ -35,16 +36,16 @@ local layered = string.byte(calls) == 1
 -- Each run heads a list of its limits, in which rest is the next.
 local runs, steps, position = {}, {}, 2
 while position < #calls do
-  local count, size, key, packed
+  local count, size, key, capacity, packed
   count, size, position = struct.unpack('<dd', calls, position)
   local last = { count = count, rest = false }
   runs[#runs + 1] = last
   for _ = 1, size do
-    key, packed, position = struct.unpack('<dc55', calls, position)
+    key, capacity, packed, position = struct.unpack('<ddc47', calls, position)
     if not steps[packed] then
-      local times, first, second, third, fourth, fifth, letter, shadow, quota, force, strict, carry, private = struct.unpack('<ddddddc1BBBBBB', packed)
+      local times, first, second, third, fourth, letter, shadow, quota, force, strict, carry, private = struct.unpack('<dddddc1BBBBBB', packed)
       local newStep = letter == 'g' and gcraStep or windowStep
-      local parse, apply, encode, extend = newStep(letter, times, force == 1, strict == 1, carry == 1, first, second, third, fourth, fifth)
+      local parse, apply, encode, extend = newStep(letter, times, force == 1, strict == 1, carry == 1, first, second, third, fourth)
       if not parse then
         return { err = apply }
       end
@@ -53,18 +54,18 @@ while position < #calls do
         shadow = shadow == 1, quota = quota == 1, force = force == 1, outcomes = {},
       }
     end
-    last.rest = { step = steps[packed], key = key, rest = false }
+    last.rest = { step = steps[packed], key = key, capacity = capacity, rest = false }
     last = last.rest
   end
 end
 
--- An outcome is what a step makes of a key: { text, life, encode, denied, changed, state... },
+-- An outcome is what a step makes of a key: { text, life, encode, denied, changed, state..., capacity },
 -- where writeKey fills in the first two. changes has each key's last, by position.
 local changes, keysUsed = {}, 0
 
 -- newOutcome is given a key's text or last outcome. It returns nothing if the key is unusable.
 -- Keys often hold the same, if only because they are new, so a step keeps its outcomes.
-local function newOutcome(step, held, isOutcome)
+local function newOutcome(step, capacity, held, isOutcome)
   local first, second, third
   if isOutcome then
     first, second, third = held[6], held[7], held[8]
@@ -73,8 +74,8 @@ local function newOutcome(step, held, isOutcome)
   end
   if first then
     local denied, changed
-    denied, changed, first, second, third = step.apply(first, second, third)
-    local outcome = { false, false, step.encode, denied, changed, first, second, third }
+    denied, changed, first, second, third = step.apply(first, second, third, capacity)
+    local outcome = { false, false, step.encode, denied, changed, first, second, third, capacity }
     step.outcomes[held] = outcome
     return outcome
   end
@@ -93,9 +94,12 @@ local function decide(limit, limited, failed, inQuota)
   end
   local change = changes[index]
   local held = change or lines[index]
-  local outcome = step.outcomes[held] or newOutcome(step, held, change)
-  if not outcome then
-    failed, lines[index] = true, refused[index] or '-'
+  local outcome = step.outcomes[held]
+  if not outcome or outcome[9] ~= limit.capacity then
+    outcome = newOutcome(step, limit.capacity, held, change)
+    if not outcome then
+      failed, lines[index] = true, refused[index] or '-'
+    end
   end
 
   local denied = outcome and outcome[4]

@@ -35,10 +35,10 @@ end
 local steps, position, keysUsed = {}, 2, 0
 while position < #calls do
   local count, _, packed
-  count, _, _, packed, position = struct.unpack('<dddc55', calls, position)
+  count, _, _, _, packed, position = struct.unpack('<ddddc47', calls, position)
   local step = steps[packed]
   if not step then
-    local times, addMs, addNs, ceilingMs, ceilingNs, _, _, _, _, force, strict = struct.unpack('<ddddddc1BBBB', packed)
+    local times, addMs, addNs, ceilingMs, ceilingNs, _, _, _, force, strict = struct.unpack('<dddddc1BBBB', packed)
     local _, apply, _, extend = gcraStep(_, times, force == 1, strict == 1, _, addMs, addNs, ceilingMs, ceilingNs)
     local _, _, ms, ns = apply(0, 0)
     step = { apply, extend, encodeDebt(ms, ns) }

@@ -4,9 +4,9 @@
 local callerTime, key, command, format = ARGV[1], KEYS[1], redis.pcall, string.format
 --#include clock
 --#include window_step
-local stepPosition = 26 -- after a byte and three doubles
-local times, cost, capacity, period, edge, after, letter, _, _, force, strict, carry = struct.unpack('<ddddddc1BBBBB', ARGV[2], stepPosition)
-local parse, apply, encode = windowStep(letter, times, force == 1, strict == 1, carry == 1, cost, capacity, period, edge, after)
+local position = 26 -- after a byte and three doubles
+local capacity, times, cost, period, edge, after, letter, _, _, force, strict, carry = struct.unpack('<ddddddc1BBBBB', ARGV[2], position)
+local parse, apply, encode = windowStep(letter, times, force == 1, strict == 1, carry == 1, cost, period, edge, after)
 if not parse then
   return { err = apply }
 end
@@ -16,7 +16,7 @@ if not (reply and reply.err) then
   local prefix, current, previous = parse(reply)
   if prefix then
     local changed
-    _, changed, prefix, current, previous = apply(prefix, current, previous)
+    _, changed, prefix, current, previous = apply(prefix, current, previous, capacity)
     line = reply or '0'
     if changed then
       local text, life = encode(prefix, current, previous)

@@ -6,8 +6,9 @@ local maxInteger, match = 2 ^ 53 - 1, string.match
 -- lives has the life of a key in each window that is counted in, by its prefix.
 local lives = {}
 
+-- The capacity is no part of a step, so that callers with counts of their own can share one.
 -- A refund's cost is negative. The last three numbers are the period, or as for choosePeriod.
-local function windowStep(letter, times, force, strict, carry, cost, capacity, period, edge, after)
+local function windowStep(letter, times, force, strict, carry, cost, period, edge, after)
   local slides, isCalendar = letter == 's', letter == 'c'
   local start, finish
   if isCalendar then
@@ -34,7 +35,7 @@ local function windowStep(letter, times, force, strict, carry, cost, capacity, p
     end
   end
 
-  local function apply(prefix, current, previous)
+  local function apply(prefix, current, previous, capacity)
     local overlap, changed, denied = finish - nowMs, false, false
     if prefix == '' then
       prefix = own
