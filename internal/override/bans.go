@@ -28,7 +28,10 @@ func (x *banIndex) add(kind Kind, id string, n int) {
 	}
 	SplitID(id, func(name, value string) {
 		x.names.add(name, n)
-		if network, err := netip.ParsePrefix(value); err == nil && kind == Ban {
+		if kind != Ban {
+			return
+		}
+		if network, err := netip.ParsePrefix(value); err == nil {
 			x.addNetwork(network.Bits(), n)
 		}
 	})
@@ -99,24 +102,24 @@ func (d *Domain) search(stem string, traits []Trait, last Kind, longest *Record)
 
 // BanFor starts a rule's ban, which applies in this process at once. It reports false if the domain has no room for it.
 func (t *Table) BanFor(domain, id string, terms Terms) (banned bool) {
-	c := &Change{Name: Name{BanFor, domain, id}, Value: terms.Encode()}
-	d := t.domainFor(domain)
-	if t.Unsaved == nil {
-		t.Sweep()
-		d.change(c)
-		return !c.Full
+	t.Sweep()
+	kind, d := BanFor, t.domainFor(domain)
+	if t.Unsaved != nil {
+		kind = unsaved
 	}
 	d.mu.Lock()
-	waits, hasRoom := d.value(unsaved, id) != "", d.countBeside(BanFor) < MaxBanFor
-	isNew := !waits && hasRoom
-	if isNew {
-		d.put(unsaved, id, c.Value)
+	defer d.mu.Unlock()
+	switch isThere := d.value(kind, id) != ""; {
+	case isThere && kind == unsaved:
+		return true
+	case !isThere && d.countBeside(BanFor) >= MaxBanFor:
+		return false
 	}
-	d.mu.Unlock()
-	if isNew {
-		t.Unsaved(c)
+	value := terms.Encode()
+	if d.put(kind, id, value); kind == unsaved {
+		t.Unsaved(&Change{Name: Name{BanFor, domain, id}, Value: value})
 	}
-	return waits || hasRoom
+	return true
 }
 
 // Settle forgets a ban that Unsaved was given. If Redis has taken it, the copy has it from there.

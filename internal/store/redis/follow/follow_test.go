@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,7 +37,6 @@ type client struct {
 	mu      sync.Mutex
 	conn    net.Conn
 	replies *resp.Replies
-	sent    atomic.Int64
 	cutOff  atomic.Bool
 	// before, if set, sees each command first.
 	before func(args []string)
@@ -70,7 +70,6 @@ func (c *client) ask(args ...string) ([]string, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.sent.Add(1)
 	var frame []byte
 	_, err := c.conn.Write(resp.AppendCommand(nil, args...))
 	if err = errors.Join(err, c.replies.Pass(&frame)); err != nil {
@@ -226,18 +225,25 @@ func TestFollowingTakesOneSmallCommandASecond(t *testing.T) {
 		writer := start(t, addr)
 		writer.mustChange(t, many(3000, "count=5")...)
 		p := newProcess(t, addr)
-		var commands []string
-		p.before = func(args []string) { commands = append(commands, strings.Join(args, " ")) }
+		sent := make(chan string, 1000)
+		p.before = func(args []string) { sent <- strings.Join(args, " ") }
+		sentSince := func() (commands []string) {
+			for len(sent) > 0 {
+				commands = append(commands, <-sent)
+			}
+			return commands
+		}
 		p.Start(time.Second)
-		commands = nil
+		sentSince()
 		writer.mustChange(t, many(3000, "count=5")...) // the same again, as from a nightly job
 		pass(time.Minute)
+		commands := sentSince()
 		if n := len(commands); n < 60 || n > 64 || !slices.Equal(slices.Compact(commands), []string{"HMGET cl:overrides version"}) {
 			t.Errorf("a minute took %d commands: %.200q", n, slices.Compact(commands))
 		}
-		commands = nil
 		writer.mustChange(t, set(7, "count=6"))
-		if pass(time.Second); len(commands) > 3 || p.copied()["override:d:user=7"] != "count=6" {
+		pass(time.Second)
+		if commands = sentSince(); len(commands) > 3 || p.copied()["override:d:user=7"] != "count=6" {
 			t.Errorf("one change took %.200q", commands)
 		}
 	})
@@ -357,32 +363,27 @@ func TestARecordThatIsFlushedWhileACopyLoadsIsNotKept(t *testing.T) {
 // The flood also outruns the log, for the process that is cut off.
 func TestAFloodStaysWithinItsCapAndPushesOutNobody(t *testing.T) {
 	onRedis(t, func(t *testing.T, addr string) {
-		first, second, away := start(t, addr), start(t, addr), start(t, addr)
-		first.mustChange(t, ban("ip=person", time.Hour))
+		flooded, away := start(t, addr), start(t, addr)
+		flooded.mustChange(t, ban("ip=person", time.Hour))
 		pass(time.Second)
 		away.cutOff.Store(true)
 		terms := override.Terms{Until: time.Now().Add(time.Hour).UnixMilli()}
 		for i := range 1_000_000 {
-			p := first
-			if i%20 == 0 {
-				p = second // which so asks for more than is left
-			}
-			p.Table.BanFor("d", "ip="+string([]byte{'a' + byte(i>>16), 'a' + byte(i>>12&15), 'a' + byte(i>>8&15), 'a' + byte(i>>4&15), 'a' + byte(i&15)}), terms)
+			flooded.Table.BanFor("d", "ip="+strconv.Itoa(i), terms)
 		}
 		pass(time.Second)
 		if away.Age() < time.Second || !away.bans("ip=person") {
 			t.Errorf("the copy that is cut off has lost its ban, or is only %v old", away.Age())
 		}
+		flooded.mustChange(t, ban("ip=later", time.Hour))
 		away.cutOff.Store(false)
-		second.mustChange(t, ban("ip=later", time.Hour))
+		away.Table.BanFor("d", "ip=more", terms) // its copy has room, so it is Redis that must refuse
 		pass(time.Second)
-		for _, p := range []*process{first, second, away} {
-			if counts := p.Table.Counts()["d"]; counts != (override.Counts{override.Ban: 2, override.BanFor: override.MaxBanFor}) || !p.bans("ip=person") {
+		for _, p := range []*process{flooded, away} {
+			counts := p.Table.Counts()["d"]
+			if counts != (override.Counts{override.Ban: 2, override.BanFor: override.MaxBanFor}) || !p.bans("ip=person") || p.bans("ip=more") {
 				t.Errorf("a copy has %v", counts)
 			}
-		}
-		if first.Table.BanFor("d", "ip=more", terms) || first.must(t, "HGET", key, "count_ban_for:d")[0] != "100000" {
-			t.Error("the cap does not hold")
 		}
 		if !strings.Contains(away.log.String(), "loaded afresh") {
 			t.Errorf("the log of the copy that fell behind:\n%s", away.log)

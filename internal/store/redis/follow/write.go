@@ -34,7 +34,7 @@ func (s store) Change(ctx context.Context, changes []*override.Change) error {
 	// A process that cannot see a change would go on as if it had not been made.
 	if s.failure.Load() != nil {
 		if err := s.update(ctx); isForbidden(err) {
-			return fmt.Errorf("this process may not read %s, so it changes no overrides or bans: " +
+			return fmt.Errorf("this process may not read %s, so it changes no overrides or bans: "+
 				"connect it to Redis (a proxy, by --upstream) as a user with +hmget +hscan on that key", s.key)
 		}
 	}
