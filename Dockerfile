@@ -1,4 +1,4 @@
-# docs/deploying.md describes this image.
+# docs/reference/deploying.md describes this image.
 ARG GO_IMAGE=golang:1.26
 ARG BASE_IMAGE=scratch
 

@@ -1,4 +1,4 @@
-# cellproxy before a Redis, with the example rules. See docs/deploying.md.
+# cellproxy before a Redis, with the example rules. See docs/reference/deploying.md.
 #
 #   REDIS_PASSWORD=... docker compose -f deploy/compose.yaml up --build
 services:

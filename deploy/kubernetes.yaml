@@ -1,5 +1,5 @@
 # cellproxy as a sidecar, for Kubernetes 1.29 or later. Copy initContainers and volumes into
-# your own Deployment. See docs/deploying.md.
+# your own Deployment. See docs/reference/deploying.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -18,7 +18,7 @@ import (
 )
 
 // Config sets up a Server. The zero value serves the embedded store on
-// 127.0.0.1:6380. docs/operations.md describes each field under its flag.
+// 127.0.0.1:6380. docs/reference/operations.md describes each field under its flag.
 type Config struct {
 	// Listen is host:port, or unix:PATH.
 	Listen string

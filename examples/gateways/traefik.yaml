@@ -1,4 +1,4 @@
-# Dynamic configuration for Traefik's file provider. docs/gateways.md has the flags that go with it.
+# Dynamic configuration for Traefik's file provider. docs/reference/gateways.md has the flags that go with it.
 http:
   middlewares:
     cellproxy:

@@ -15,7 +15,7 @@ import (
 	"github.com/cellproxy/cellproxy/proxy"
 )
 
-// The programs in docs/clients.md are run from the page's own text. Debian has no Redis
+// The programs in docs/guides/clients.md are run from the page's own text. Debian has no Redis
 // client for Java, so that one runs only if JEDIS_CLASSPATH names Jedis and what it needs.
 func TestClientsInTheDocsAreAllowedAndThenDenied(t *testing.T) {
 	type language struct{ fence, file, interpreter string }
@@ -25,7 +25,7 @@ func TestClientsInTheDocsAreAllowedAndThenDenied(t *testing.T) {
 		languages = append(languages, language{"java", "Throttle.java", "java"})
 	}
 	programs := map[string]string{}
-	for _, block := range readDocs(t)["docs/clients.md"].blocks {
+	for _, block := range readDocs(t)["docs/guides/clients.md"].blocks {
 		programs[block.info] = block.text
 	}
 

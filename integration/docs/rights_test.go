@@ -17,7 +17,7 @@ var (
 
 // documentedRights returns the commands in each row of the table of permissions, by the row's first cell.
 func documentedRights(t *testing.T) map[string][]string {
-	_, table, _ := strings.Cut(readDocs(t)["docs/limiters.md"].prose, "## Redis permissions")
+	_, table, _ := strings.Cut(readDocs(t)["docs/reference/limiters.md"].prose, "## Redis permissions")
 	rights := map[string][]string{}
 	for _, row := range rightsRow.FindAllStringSubmatch(table, -1) {
 		for _, m := range rightsCommand.FindAllStringSubmatch(row[2], -1) {

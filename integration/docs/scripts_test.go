@@ -7,7 +7,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
 )
 
-// This is the exception to "no change to your application", in the README and docs/clients.md.
+// This is the exception to "no change to your application", in the README and docs/reference/clients.md.
 func TestDocsAScriptMustBeLoadedAgainAfterTheProxyRestarts(t *testing.T) {
 	t.Parallel()
 	server := testredis.Start(t)

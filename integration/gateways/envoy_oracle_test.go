@@ -24,7 +24,7 @@ import (
 )
 
 // A dealer makes random rules and requests. It leaves out only what
-// docs/envoy.md lists as a difference.
+// docs/reference/envoy.md lists as a difference.
 type dealer struct {
 	*rand.Rand
 	names int

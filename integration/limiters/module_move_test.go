@@ -104,16 +104,16 @@ func (s *cellServer) wouldNotStart(complaint string) {
 	}
 }
 
-// This follows the steps of docs/migrating.md, and takes the commands for Redis from that page.
+// This follows the steps of docs/guides/redis-cell.md, and takes the commands for Redis from that page.
 func TestAFleetMovesOffTheRealModuleByTheDocumentedSteps(t *testing.T) {
-	page, err := os.ReadFile("../../docs/migrating.md")
+	page, err := os.ReadFile("../../docs/guides/redis-cell.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	documented := func(start string) string {
 		line := regexp.MustCompile(`(?m)^ *` + start + `.*$`).FindString(string(page))
 		if line == "" {
-			t.Fatalf("docs/migrating.md has no line that starts %s", start)
+			t.Fatalf("docs/guides/redis-cell.md has no line that starts %s", start)
 		}
 		return line
 	}

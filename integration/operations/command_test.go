@@ -39,7 +39,7 @@ func TestCommandsThatPrintAndExit(t *testing.T) {
 
 func TestEveryFlagAndMetricIsDocumented(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/operations.md")
+	page, err := os.ReadFile("../../docs/reference/operations.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +52,7 @@ func TestEveryFlagAndMetricIsDocumented(t *testing.T) {
 	}
 	for _, name := range names {
 		if name = strings.TrimPrefix(name, "TYPE "); !bytes.Contains(page, []byte("`"+name)) {
-			t.Errorf("docs/operations.md lacks %s", name)
+			t.Errorf("docs/reference/operations.md lacks %s", name)
 		}
 	}
 }

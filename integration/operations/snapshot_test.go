@@ -52,7 +52,7 @@ func shutDown(t *testing.T, p *harness.Sidecar) {
 	}
 }
 
-// pipeIntoRedis moves a snapshot as docs/embedded.md says.
+// pipeIntoRedis moves a snapshot as docs/reference/embedded.md says.
 func pipeIntoRedis(t *testing.T, file []byte, server *testredis.Server) {
 	t.Helper()
 	host, port, _ := net.SplitHostPort(server.Addr)

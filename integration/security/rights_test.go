@@ -122,7 +122,7 @@ func TestALaneGivesNoRightThatRedisWouldRefuse(t *testing.T) {
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/migrating.md")
+	page, err := os.ReadFile("../../docs/guides/redis-cell.md")
 	if err != nil {
 		t.Fatal(err)
 	}

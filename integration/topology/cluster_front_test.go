@@ -114,7 +114,7 @@ func (l *throttleLoad) requireNoError(t testing.TB) {
 }
 
 // measureFailover kills the key's master under load, and logs how many admitted
-// calls its successor has not heard of. docs/scaling.md quotes that line.
+// calls its successor has not heard of. docs/reference/scaling.md quotes that line.
 func measureFailover(t *testing.T, addr, key string, master *testredis.Server) {
 	t.Helper()
 	const capacity = 1_000_000

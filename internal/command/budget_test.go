@@ -176,7 +176,7 @@ func TestEachRuleFollowsItsOwnOutagePolicy(t *testing.T) {
 }
 
 func TestTheDocumentedRightsAreEnough(t *testing.T) {
-	page, err := os.ReadFile("../../docs/limiters.md")
+	page, err := os.ReadFile("../../docs/reference/limiters.md")
 	if err != nil {
 		t.Fatal(err)
 	}

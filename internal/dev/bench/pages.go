@@ -9,7 +9,7 @@ import (
 const chartFile, readme = "docs/performance.svg", "README.md"
 
 // pages have a marked place for each section's tables.
-var pages = []string{"docs/performance.md", "docs/limiters.md"}
+var pages = []string{"docs/performance.md", "docs/reference/limiters.md"}
 
 // The rows of the README's table, by their first cells.
 const (

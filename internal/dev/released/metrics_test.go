@@ -87,14 +87,17 @@ var metricRow = regexp.MustCompile("(?m)^\\| `(cellproxy_\\w+)`")
 
 func documentedMetrics(t *testing.T, tr tree) []string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(tr.dir, "docs", "operations.md"))
+	page, err := os.ReadFile(filepath.Join(tr.dir, "docs", "reference", "operations.md"))
+	if os.IsNotExist(err) { // where dcc41bf has it
+		page, err = os.ReadFile(filepath.Join(tr.dir, "docs", "operations.md"))
+	}
 	must(t, err)
 	var names []string
 	for _, row := range metricRow.FindAllStringSubmatch(string(page), -1) {
 		names = append(names, row[1])
 	}
 	if len(names) == 0 {
-		t.Fatalf("the %s docs/operations.md has no table of metrics", tr.name)
+		t.Fatalf("the %s operations.md has no table of metrics", tr.name)
 	}
 	return names
 }

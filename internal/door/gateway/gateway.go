@@ -24,7 +24,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/rules"
 )
 
-// The bounds on a request. docs/gateways.md lists them.
+// The bounds on a request. docs/reference/gateways.md lists them.
 const (
 	maxMessageBytes = 1 << 20
 	maxHeaderBytes  = 64 << 10

@@ -28,7 +28,7 @@ import (
 // Door is the metrics' name for its calls.
 const Door = "http_proxy"
 
-// The bounds on a client. docs/gateways.md lists them.
+// The bounds on a client. docs/reference/gateways.md lists them.
 const (
 	maxHeaderBytes  = 64 << 10
 	defaultPatience = time.Minute
