@@ -353,17 +353,14 @@ func startRewriter(t *testing.T, target string, edit func(own string, request []
 }
 
 func rewriteRequests(server io.Writer, client io.Reader, edit func(request []string) []string) {
-	// A request has the form of a reply that is an array.
-	for requests := resp.NewReplies(client); ; {
-		var frame []byte
-		if requests.Pass(&frame) != nil {
+	for requests := resp.NewRequests(client, func() error { return nil }); ; {
+		request, err := requests.Next()
+		if err != nil {
 			return
 		}
-		value, _ := resp.Parse(string(frame))
-		var request []string
-		for _, item := range value.Items {
-			request = append(request, item.Text)
+		if len(request.Args) == 0 { // the empty line that keeps a connection alive
+			continue
 		}
-		_, _ = server.Write(resp.AppendCommand(nil, edit(request)...)) // a failure ends the replies too
+		_, _ = server.Write(resp.AppendCommand(nil, edit(request.Args)...)) // a failure ends the replies too
 	}
 }
