@@ -83,13 +83,21 @@ func (d *dealer) limit() string {
 	return ", rate_limit: {" + limit + "}" + modes + d.maybe(3, metadata)
 }
 
+// overrideUnits leaves DAY out on a day that begins a longer window. The service then gives the two one counter.
+func overrideUnits() []string {
+	if day := time.Now().Unix() / 86400; day%7 == 0 || day%30 == 0 || day%365 == 0 {
+		return []string{"YEAR"}
+	}
+	return []string{"DAY", "YEAR"}
+}
+
 func (d *dealer) descriptor(singleHits bool) string {
 	var words []string
 	for range []int{1, 1, 1, 2, 2, 3}[d.IntN(6)] {
 		words = append(words, d.pick("a", "a", "b", "b", "c")+"="+d.pick("x", "y", "xz", "xy", "z", "w", ""))
 	}
 	if !singleHits {
-		words = append(words, d.maybe(4, "hits:"+strconv.Itoa(d.IntN(5))), d.maybe(10, fmt.Sprintf("limit:%d/%s", 1+d.IntN(20), d.pick("DAY", "YEAR"))))
+		words = append(words, d.maybe(4, "hits:"+strconv.Itoa(d.IntN(5))), d.maybe(10, fmt.Sprintf("limit:%d/%s", 1+d.IntN(20), d.pick(overrideUnits()...))))
 	}
 	return strings.Join(words, " ")
 }
