@@ -32,7 +32,6 @@ const snippetScope = `var (
 	handler http.Handler
 
 	generate  func() int64
-	jobID     string
 	plans     map[string]gcra.Limit
 	undecided interface{ Inc() }
 	userOf    func(*http.Request) struct{ ID, Plan string }
