@@ -39,35 +39,55 @@ func New(o Options) *Finder {
 
 // Client returns "192.0.2.1", "2001:db8::/64" or "unknown".
 func (f *Finder) Client(r *http.Request) string {
-	addr := parseAddr(r.RemoteAddr)
+	client := parse(r.RemoteAddr)
 	// Trust is settled first, so that no one gains it by embedding a proxy's address.
-	if f.trustsPeer(addr, r) {
-		addr = f.behind(addr, r.Header[f.Header])
+	if f.trustsPeer(client.Addr, r) {
+		client = f.behind(client, r.Header[f.Header])
 	}
-	return name(addr, f.IPv6Bits)
+	return client.name(f.IPv6Bits)
 }
 
 // TrustsPeer reports whether the request came straight from a trusted proxy.
-func (f *Finder) TrustsPeer(r *http.Request) bool { return f.trustsPeer(parseAddr(r.RemoteAddr), r) }
+func (f *Finder) TrustsPeer(r *http.Request) bool { return f.trustsPeer(parse(r.RemoteAddr).Addr, r) }
 
 func (f *Finder) trustsPeer(peer netip.Addr, r *http.Request) bool {
 	return f.trusts(peer) || f.TrustUnix && overUnix(r)
 }
 
 // Of is Client for an address, with or without a port.
-func Of(address string) (client string, ok bool) {
-	// An IPv4 address has only one spelling, so most need no new string.
-	if !strings.Contains(address, ":") {
-		if addr, err := netip.ParseAddr(address); err == nil && addr.Is4() {
-			return address, true
-		}
-	}
-	addr := parseAddr(address)
-	return name(addr, defaultIPv6Bits), addr.IsValid()
+func Of(text string) (client string, ok bool) {
+	a := parse(text)
+	return a.name(defaultIPv6Bits), a.IsValid()
 }
 
-func name(addr netip.Addr, ipv6Bits int) string {
-	switch addr = embeddedIPv4(addr); {
+// An address is one that was read from a request.
+type address struct {
+	netip.Addr
+	// dotted is its text, if that was IPv4. There is only one such spelling, so most clients need no new string.
+	dotted string
+}
+
+// parse reads an address with or without a port, which Forwarded may
+// obfuscate. It returns the zero address for anything else.
+func parse(text string) address {
+	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
+		text, _, _ = strings.Cut(inner, "]")
+	} else if host, port, _ := strings.Cut(text, ":"); !strings.Contains(port, ":") {
+		text = host
+	}
+	addr, _ := netip.ParseAddr(text)
+	if addr.Is4() {
+		return address{addr, text}
+	}
+	return address{Addr: addr.WithZone("").Unmap()}
+}
+
+func (a address) name(ipv6Bits int) string {
+	if a.dotted != "" {
+		return a.dotted
+	}
+	addr := embeddedIPv4(a.Addr)
+	switch {
 	case !addr.IsValid():
 		return "unknown"
 	case addr.Is4():
@@ -123,7 +143,7 @@ var istioInbound = netip.MustParseAddr("127.0.0.6")
 func IsLocal(peer netip.Addr) bool { return peer.IsLoopback() && peer.Unmap() != istioInbound }
 
 // behind returns the client that a trusted proxy speaks for.
-func (f *Finder) behind(proxy netip.Addr, lines []string) netip.Addr {
+func (f *Finder) behind(proxy address, lines []string) address {
 	for _, line := range slices.Backward(lines) {
 		for line != "" {
 			var hop string
@@ -134,7 +154,7 @@ func (f *Finder) behind(proxy netip.Addr, lines []string) netip.Addr {
 			if !addr.IsValid() {
 				return proxy
 			}
-			if !f.trusts(addr) {
+			if !f.trusts(addr.Addr) {
 				return addr
 			}
 			proxy = addr
@@ -143,14 +163,14 @@ func (f *Finder) behind(proxy netip.Addr, lines []string) netip.Addr {
 	return proxy
 }
 
-// parseHop reads one entry of the header. It returns the zero Addr if that holds no address.
-func (f *Finder) parseHop(hop string) netip.Addr {
+// parseHop reads one entry of the header. It returns the zero address if that holds none.
+func (f *Finder) parseHop(hop string) address {
 	if f.Header == "Forwarded" {
 		hop = forwardedFor(hop)
 	}
 	// CloudFront puts a port after an IPv6 address with no brackets. A short port can pass for
 	// the address's last group, so only the header's name tells the two apart.
-	whole := parseAddr(hop)
+	whole := parse(hop)
 	if whole.IsValid() && f.Header != "Cloudfront-Viewer-Address" {
 		return whole
 	}
@@ -158,7 +178,7 @@ func (f *Finder) parseHop(hop string) netip.Addr {
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		return whole
 	}
-	return cmp.Or(parseAddr(host), whole)
+	return cmp.Or(parse(host), whole)
 }
 
 func forwardedFor(element string) string {
@@ -185,16 +205,4 @@ func cutLast(s string, separator byte) (rest, last string) {
 		}
 	}
 	return "", strings.TrimSpace(s)
-}
-
-// parseAddr reads an address with or without a port, which Forwarded may
-// obfuscate. It returns the zero Addr for anything else.
-func parseAddr(s string) netip.Addr {
-	if inner, bracketed := strings.CutPrefix(s, "["); bracketed {
-		s, _, _ = strings.Cut(inner, "]")
-	} else if host, port, _ := strings.Cut(s, ":"); !strings.Contains(port, ":") {
-		s = host
-	}
-	addr, _ := netip.ParseAddr(s)
-	return addr.WithZone("").Unmap()
 }
