@@ -123,11 +123,23 @@ func TestCSVAndAPatternInEachWrapping(t *testing.T) {
 	}
 }
 
+func TestAPatternGetsALineThatLooksLikeAWrappingAroundNoRequest(t *testing.T) {
+	pattern := regexp.MustCompile(`^(?<time>\S+) (?<user>\w+):`)
+	const text = "2025-01-29T00:00:00Z ada: hello\n2025-01-29T00:00:01Z ada: \n2025-01-29T00:00:02Z ada: #Help: now\n\n2025-01-29T00:00:03Z stdout F\n"
+	if entries, skipped, err := read(text, Options{Pattern: pattern}); len(entries) != 3 || skipped.Lines > 0 {
+		t.Errorf("got %d entries, %v and %v", len(entries), skipped, err)
+	}
+}
+
 func TestLinesThatRsyslogFoldedAllCount(t *testing.T) {
-	const line = `192.0.2.1 - - [29/Jan/2025:00:00:00 +0000] "GET / HTTP/1.1" 200 5`
 	const tag = "Jan 29 00:00:00 edge1 nginx: "
-	if entries, _ := readAll(t, tag+line+"\n"+tag+"message repeated 41 times: [ "+line+"]\n"+tag+line); len(entries) != 43 {
-		t.Errorf("got %d entries", len(entries))
+	for line, header := range map[string]string{
+		`192.0.2.1 - - [29/Jan/2025:00:00:00 +0000] "GET / HTTP/1.1" 200 5`: "",
+		"1738108800,ada": tag + "time,user\n",
+	} {
+		if entries, _ := readAll(t, header+tag+line+"\n"+tag+"message repeated 41 times: [ "+line+"]\n"+tag+line); len(entries) != 43 {
+			t.Errorf("%s: got %d entries", line, len(entries))
+		}
 	}
 }
 

@@ -96,7 +96,7 @@ func (r *Reader) Next() (*Entry, error) {
 	}
 	err := r.read()
 	if err == nil {
-		r.started = true
+		r.started, r.repeats = true, r.wrapped.times-1
 		return &r.entry, nil
 	}
 	if !errors.Is(err, io.EOF) {
@@ -118,17 +118,18 @@ func (r *Reader) read() error {
 		if err != nil {
 			return err
 		}
-		if inner == "" || r.readDirective(inner) {
+		// A pattern may describe what looks like a wrapping around a blank line or a directive.
+		isFiller := inner == "" || r.readDirective(inner)
+		if isFiller && r.pattern == nil {
 			continue
 		}
 		if err = r.parseLayers(); err == nil {
-			r.repeats = r.wrapped.times - 1
 			return nil
 		}
 		if !r.started && errors.Is(err, errUnknown) {
 			r.openTable()
 		}
-		if r.table == nil {
+		if r.table == nil && !isFiller {
 			r.Skipped.Add(r.place, err)
 		}
 	}

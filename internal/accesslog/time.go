@@ -19,7 +19,7 @@ const commonLayout = "02/Jan/2006:15:04:05 -0700"
 var layouts = []string{
 	time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05",
 	"2006-01-02T15:04:05 Z07:00", "2006-01-02T15:04:05 Z0700", "2006-01-02T15:04:05 UTC", "2006-01-02T15:04:05 -0700 MST",
-	commonLayout, "[" + commonLayout + "]", "02/Jan/2006:15:04:05",
+	commonLayout, "[" + commonLayout + "]", "02/Jan/2006:15:04:05", "02/Jan/2006 15:04:05",
 }
 
 // Outside these years a number is more likely a duration, or a spreadsheet's count of days.
