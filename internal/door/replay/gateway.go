@@ -26,7 +26,8 @@ type gateway struct {
 	requests    *requestMaker
 	costSources []*costSource
 	ledger      *ledger
-	// banning is the set with a table for the bans of ban_for. It is nil if no rule has that.
+	// bans has those of ban_for, and banning is the set under them. Both are nil if no rule has that.
+	bans    *override.Table
 	banning *rules.Set
 
 	// These are of the last request. call has the limits that it met, and ban its ban, if any.
@@ -45,7 +46,8 @@ func newGateway(set *rules.Set, domain string) *gateway {
 			g.costs = append(g.costs, rule.Cost.Name)
 		}
 		if rule.BanFor > 0 && g.banning == nil {
-			g.banning = set.With(&override.Table{Clock: func() int64 { return g.exchange.start / algorithm.Millisecond }})
+			g.bans = &override.Table{Clock: func() int64 { return g.exchange.start / algorithm.Millisecond }}
+			g.banning = set.With(g.bans)
 		}
 	}
 	slices.Sort(g.keys)
@@ -122,7 +124,6 @@ func (g *gateway) decide(now int64, values []string) (rest []string, err error) 
 }
 
 // match finds a request's limits even if it is banned, since it is a part of its keys' peaks.
-// The limit that starts such a ban is then the one that denies it.
 func (g *gateway) match(request *rules.Request) {
 	g.call.Reset()
 	g.ban.Reset()
@@ -132,13 +133,27 @@ func (g *gateway) match(request *rules.Request) {
 	}
 	g.call, g.ban = g.ban, g.call
 	g.set.ApplyRequest(&g.call, g.domain, request, 1)
+	if charge := g.starterOfBan(); charge != nil {
+		charge.Verdict.Denied, g.ban.Charges[0].Key = true, charge.Key
+	}
+}
+
+// starterOfBan returns a banned request's charge for the limit that started the ban, if it meets that.
+func (g *gateway) starterOfBan() *engine.Charge {
+	name, _ := override.ParseField(g.ban.Key())
+	var traits []override.Trait
+	for entry := range strings.SplitSeq(name.ID, ":") {
+		traits = append(traits, override.Trait{Entry: entry})
+	}
+	// Several limits may ban the same entries. The ban's note says which did.
+	ban, _ := g.bans.Domain(name.Domain).Ban(traits)
 	for i := range g.call.Charges {
 		charge := &g.call.Charges[i]
-		if offender := charge.Origin.Offender; offender != "" && !charge.Shadow && strings.HasSuffix(g.ban.Key(), ":"+offender) {
-			charge.Verdict.Denied, g.ban.Charges[0].Key = true, charge.Key
-			return
+		if charge.Origin.Offender == name.ID && charge.Origin.Rule.(*rules.Rule).Label == ban.Note {
+			return charge
 		}
 	}
+	return nil
 }
 
 func (g *gateway) banned() bool { return len(g.ban.Charges) > 0 }

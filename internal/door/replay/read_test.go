@@ -225,3 +225,29 @@ func TestAShadowsFigureIsNotCalledThatOfAnEnforcedRule(t *testing.T) {
 		}
 	}
 }
+
+func TestAParameterOrACookieBringsNoOtherWithIt(t *testing.T) {
+	const limits = `
+descriptors:
+  - {key: user, rate_limit: {unit: hour, requests_per_unit: 1}}
+  - {key: plan, rate_limit: {unit: hour, requests_per_unit: 9}}`
+	const byQuery, byCookie = "sources: {user: query u, plan: query p}", "sources: {user: cookie u, plan: cookie p}"
+	for name, c := range map[string]struct {
+		sources, columns, row string // N is the row's number
+		given                 []string
+		users                 int64
+	}{
+		"a redacted parameter":   {byQuery, "uri", "/?u=REDACTED&p=free", nil, 0},
+		"a redacted cookie":      {byCookie, "cookie", "u=REDACTED; p=free", nil, 0},
+		"a parameter's --column": {byQuery, "uri,login", "/?u=x&p=free,N", []string{"user=login"}, 3},
+		"a cookie's --column":    {byCookie, "cookie,login", "u=x; p=free,N", []string{"user=login"}, 3},
+		"a repeated parameter":   {byQuery, "uri", "/?u=aN&p=free&%75=bN", nil, 6},
+		"the whole header":       {"sources: {user: header Cookie, plan: cookie p}", "cookie", "u=N; p=free", nil, 3},
+	} {
+		text := "time," + c.columns + "\n" + lines(3, func(i int) string { return fmt.Sprint(start, ",", strings.ReplaceAll(c.row, "N", fmt.Sprint(i))) })
+		report := run(t, Config{Rules: load(t, c.sources+limits), Logs: logs(text), Columns: c.given})
+		if report.Denied != 0 || report.Rules[0].Keys != c.users || report.Rules[1].Requests != 3 {
+			t.Errorf("%s:\n%s", name, textOf(t, report))
+		}
+	}
+}

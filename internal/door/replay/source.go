@@ -46,8 +46,8 @@ func newSource(part rules.Part, trusted []netip.Prefix) *source {
 	return s
 }
 
-// read returns the source's value in a line. For a query or a cookie that is NAME=VALUE, perhaps
-// among others, since package rules knows how to find it there.
+// read returns the source's value in a line. For a parameter or a cookie that is NAME=VALUE, as often
+// as the request had it, since package rules counts a repeated one in more than one way.
 func (s *source) read(e *accesslog.Entry) (string, error) {
 	cell := s.cellIn(e)
 	value := s.valueIn(cell.Value)
@@ -60,10 +60,25 @@ func (s *source) read(e *accesslog.Entry) (string, error) {
 		return "", nil
 	}
 	s.found.add(cell.Column)
-	if s.Kind == rules.Client {
+	switch s.Kind {
+	case rules.Client:
 		return s.clients.find(e, value)
+	case rules.Query:
+		return s.ownPairs(cell.Value, "&"), nil
+	case rules.Cookie:
+		return s.ownPairs(cell.Value, ";"), nil
 	}
-	return cell.Value, nil
+	return value, nil
+}
+
+// ownPairs drops the other parameters or cookies, which may be redacted, or be given by --column.
+func (s *source) ownPairs(text, separator string) string {
+	pairs := slices.DeleteFunc(strings.Split(text, separator), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		unescaped, _ := url.QueryUnescape(name)
+		return strings.TrimSpace(name) != s.Name && unescaped != s.Name
+	})
+	return strings.Join(pairs, separator)
 }
 
 func (s *source) cellIn(e *accesslog.Entry) accesslog.Cell {
@@ -172,7 +187,7 @@ func (m *requestMaker) make(values []string) *rules.Request {
 	r := &m.request
 	clear(r.Header)
 	r.Client, r.Method, r.Host, r.Target = "", "", "", ""
-	var queries []string
+	var queries, cookies []string
 	for i, s := range m.sources {
 		switch value := values[i]; {
 		case value == "":
@@ -187,10 +202,13 @@ func (m *requestMaker) make(values []string) *rules.Request {
 		case s.Kind == rules.Header:
 			r.Header[s.Name] = append(r.Header[s.Name], value)
 		case s.Kind == rules.Cookie:
-			r.Header.Add("Cookie", value)
+			cookies = append(cookies, value)
 		case s.Kind == rules.Query:
 			queries = append(queries, value)
 		}
+	}
+	if cookies != nil && r.Header["Cookie"] == nil { // the whole header has them already
+		r.Header["Cookie"] = cookies
 	}
 	if queries != nil {
 		r.Target += "?" + strings.Join(queries, "&")
