@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/clientip"
 	"github.com/cellproxy/cellproxy/internal/door/replay"
 	"github.com/cellproxy/cellproxy/internal/rules"
+	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
 type replayCommand struct {
@@ -118,10 +118,8 @@ func (c *replayCommand) writePage(report *replay.Report) error {
 }
 
 func (c *replayCommand) print(report *replay.Report) error {
-	if !c.JSON {
-		return report.WriteText(os.Stdout)
+	if c.JSON {
+		return terminal.JSON(os.Stdout, report)
 	}
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(report)
+	return report.WriteText(os.Stdout)
 }

@@ -4,7 +4,6 @@ import (
 	"log/slog"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -36,15 +35,13 @@ func trimVariables() {
 }
 
 // trimArguments drops the white space around each argument, and around the value in --flag=value.
-// It leaves the spaces of a descriptor's entry, which are part of a key, and may be what is to be explained.
 func trimArguments(args []string) []string {
 	var trimmed []string
-	takesEntries := len(args) > 0 && slices.Contains([]string{"explain", "reset", "override", "ban", "lift"}, args[0])
-	for _, arg := range args {
+	for i, arg := range args {
 		if arg == "\r" { // all that follows a last space, in a script with CRLF
 			continue
 		}
-		if takesEntries && strings.Contains(arg, "=") && !strings.HasPrefix(strings.TrimSpace(arg), "-") {
+		if spacesMatter(args, i) {
 			trimmed = append(trimmed, strings.TrimSuffix(arg, "\r"))
 			continue
 		}
@@ -55,6 +52,19 @@ func trimArguments(args []string) []string {
 		trimmed = append(trimmed, arg)
 	}
 	return trimmed
+}
+
+// spacesMatter reports whether the ith argument is a pattern, or a descriptor's entry.
+// An entry's spaces are part of a key, and may be what is to be explained.
+func spacesMatter(args []string, i int) bool {
+	arg := strings.TrimSpace(args[i])
+	switch args[0] {
+	case "explain", "reset", "override", "ban", "lift":
+		return strings.Contains(arg, "=") && !strings.HasPrefix(arg, "-")
+	case "replay":
+		return strings.HasPrefix(args[i], "--pattern=") || i > 0 && args[i-1] == "--pattern"
+	}
+	return false
 }
 
 // ignoreCase lets keywords, log levels and the units of durations be written in any letter case.

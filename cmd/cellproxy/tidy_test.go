@@ -73,6 +73,16 @@ func TestALineThatEndsInCRLFIsRead(t *testing.T) {
 	}
 }
 
+func TestAPatternKeepsItsSpaces(t *testing.T) {
+	const pattern = ` (?<time>\S+) (?<user>.+?) `
+	for _, args := range [][]string{{"--pattern", pattern + "\r"}, {"--pattern=" + pattern}} {
+		parsed, err := parse(t, nil, append([]string{"replay", "--rules", "a.yaml"}, args...)...)
+		if err != nil || parsed.Replay.Pattern != pattern {
+			t.Errorf("%q gave %q and %v", args, parsed.Replay.Pattern, err)
+		}
+	}
+}
+
 func TestAPasswordIsNeverTrimmed(t *testing.T) {
 	const written = " Two words\n"
 	parsed, err := parse(t, map[string]string{passwordVariable: written})

@@ -129,6 +129,16 @@ func TestReplayTakesAPatternColumnsAndTrustedProxies(t *testing.T) {
 	}
 }
 
+func TestReplaysJSONHasNoHiddenCharacter(t *testing.T) {
+	t.Parallel()
+	const column = "a\u009b2J\u202e"
+	log := replayInput(t, "log.csv", "time,"+column+"\n1738108800,192.0.2.1\n")
+	status, out := harness.RunToEnd(t, nil, "replay", "--json", "--rules", sampleProposed, "--column", "ip="+column, log)
+	if status != 0 || !strings.Contains(out, `"a\u009b2J\u202e"`) {
+		t.Errorf("status %d and %q", status, out)
+	}
+}
+
 // domInChromium returns a page as it stands after any scripts in it have run.
 func domInChromium(t *testing.T, path string) string {
 	t.Helper()
