@@ -18,7 +18,7 @@ func (e *exam) connect(addr string) bool {
 	}
 	if err != nil {
 		topic, remedy := diagnose(err, e.redis.Secure())
-		e.note(Failure, topic, remedy, "%s: %s", addr, err)
+		e.note(failure, topic, remedy, "%s: %s", addr, err)
 		return false
 	}
 	e.conn = conn
@@ -46,14 +46,14 @@ func diagnose(err error, secure bool) (topic, remedy string) {
 }
 
 func (e *exam) noteAccess(addr string) {
-	e.note(Good, "connection", "", "%s", addr)
+	e.note(good, "connection", "", "%s", addr)
 	switch {
 	case e.redis.Unverified():
-		e.note(Warning, "TLS", "Give --upstream-ca instead, if the provider has an authority.", "the certificate is not checked")
+		e.note(warning, "TLS", "Give --upstream-ca instead, if the provider has an authority.", "the certificate is not checked")
 	case e.redis.Secure():
-		e.note(Good, "TLS", "", "the certificate is trusted")
+		e.note(good, "TLS", "", "the certificate is trusted")
 	default:
-		e.note(Good, "TLS", "", "not used")
+		e.note(good, "TLS", "", "not used")
 	}
-	e.note(Good, "sign-in", "", "as %s", e.redis.Identity().Name())
+	e.note(good, "sign-in", "", "as %s", e.redis.Identity().Name())
 }

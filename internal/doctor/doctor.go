@@ -30,7 +30,7 @@ func Examine(config upstream.Config, keyPrefix string) (Report, error) {
 	e := &exam{redis: redis, keyPrefix: keyPrefix + "cellproxy:doctor:" + rand.Text()}
 	addr, err := redis.First()
 	if err != nil {
-		e.note(Failure, "sentinel", "Check master_name, the sentinels' addresses, and their password before the @.", "none names the master: %s", err)
+		e.note(failure, "sentinel", "Check master_name, the sentinels' addresses, and their password before the @.", "none names the master: %s", err)
 	} else if e.connect(addr) {
 		e.noteAccess(addr)
 		e.checkVersion()
@@ -42,17 +42,17 @@ func Examine(config upstream.Config, keyPrefix string) (Report, error) {
 
 // note adds a finding, unless the connection is lost and so nothing can be known.
 // Its arguments may be a server's own words.
-func (e *exam) note(grade Grade, topic, remedy, format string, args ...any) {
+func (e *exam) note(grade grade, topic, remedy, format string, args ...any) {
 	if e.lost() {
 		return
 	}
 	for i, arg := range args {
 		switch arg.(type) {
 		case string, error:
-			args[i] = printable(fmt.Sprint(arg), e.redis.Passwords())
+			args[i] = sanitize(fmt.Sprint(arg), e.redis.Passwords())
 		}
 	}
-	e.report = append(e.report, Finding{grade, topic, fmt.Sprintf(format, args...), remedy})
+	e.report = append(e.report, finding{grade, topic, fmt.Sprintf(format, args...), remedy})
 }
 
 func (e *exam) lost() bool { return e.conn == nil && e.report.Failed() }
@@ -64,7 +64,7 @@ func (e *exam) ask(args ...string) resp.Value {
 		if err == nil {
 			return reply
 		}
-		e.note(Failure, "connection", "Check the network and the server's load, or raise --wait.", "no reply to %s: %s", args[0], err)
+		e.note(failure, "connection", "Check the network and the server's load, or raise --wait.", "no reply to %s: %s", args[0], err)
 		e.conn = nil
 	}
 	return resp.Error("ERR the connection is lost")

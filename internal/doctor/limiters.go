@@ -21,21 +21,21 @@ var rightsScript string
 // A feature is something that an application may use, and the commands that its script needs.
 type feature struct {
 	name    string
-	without Grade
+	without grade
 	rights  string
 	call    string // tries it, with a key after the first word
 }
 
 var features = []feature{
-	{"CL.THROTTLE", Failure, "get mget set psetex", "cl.throttle 1 1 10"},
-	{"refunds and busy keys", Warning, "incrby pexpire del", ""},
-	{"fixed", Warning, "get psetex", "cl.limit 1 10s USING fixed"},
-	{"sliding", Warning, "get psetex", "cl.limit 1 10s USING sliding"},
-	{"calendar", Warning, "get psetex", ""}, // a trial's key would live to the period's end
-	{"counters", Warning, "hget hgetall exists hset hdel pexpire", "cl.limit 1 10s USING counters"},
-	{"log", Warning, "lindex llen rpush lset ltrim pexpire", "cl.limit 1 10s USING log"},
-	{"permits", Warning, "zscore zcount zrangebyscore exists pttl zadd zrem zremrangebyscore pexpire del", "cl.acquire 1 10s trial"},
-	{"RL.*", Warning, "hget hscan pttl hset pexpire", "rl.reduce 1 10"},
+	{"CL.THROTTLE", failure, "get mget set psetex", "cl.throttle 1 1 10"},
+	{"refunds and busy keys", warning, "incrby pexpire del", ""},
+	{"fixed", warning, "get psetex", "cl.limit 1 10s USING fixed"},
+	{"sliding", warning, "get psetex", "cl.limit 1 10s USING sliding"},
+	{"calendar", warning, "get psetex", ""}, // a trial's key would live to the period's end
+	{"counters", warning, "hget hgetall exists hset hdel pexpire", "cl.limit 1 10s USING counters"},
+	{"log", warning, "lindex llen rpush lset ltrim pexpire", "cl.limit 1 10s USING log"},
+	{"permits", warning, "zscore zcount zrangebyscore exists pttl zadd zrem zremrangebyscore pexpire del", "cl.acquire 1 10s trial"},
+	{"RL.*", warning, "hget hscan pttl hset pexpire", "rl.reduce 1 10"},
 }
 
 // forbidden matches each version's words for a command that a script's user may not send.
@@ -44,20 +44,20 @@ var forbidden = regexp.MustCompile("NOPERM|ACL failure|can't run this command")
 // checkMaster uses keys that start with key, which has a hash tag for this master.
 func (e *exam) checkMaster(key string) {
 	if reply := e.ask("EVAL", "return 1", "1", key); reply.IsError() {
-		e.note(Failure, "scripts", remedyFor(rediserr.New(reply.Text)), "%s", reply.Text)
+		e.note(failure, "scripts", remedyFor(rediserr.New(reply.Text)), "%s", reply.Text)
 		return
 	}
 	if rediserr.HasCode(rediserr.New(e.ask("EVALSHA", strings.Repeat("0", 40), "1", key).Text), "NOPERM") {
-		e.note(Warning, "rights", "Grant +evalsha.", "calls cannot be batched")
+		e.note(warning, "rights", "Grant +evalsha.", "calls cannot be batched")
 	}
 	var working []string
 	for _, f := range features {
 		// A script that is refused midway could leave a key with no expiry, so rights come first.
-		if missing := e.missingRights(f, key); len(missing) > 0 {
+		if missing := e.missingRights(key, f.rights); len(missing) > 0 {
 			e.note(f.without, "rights", "Grant +"+strings.Join(missing, " +")+".", "too few for %s", f.name)
 		} else if err := e.try(f, key+f.name); err != nil {
 			e.note(f.without, "scripts", remedyFor(err), "%s: %s", f.name, err)
-			if f.without == Failure {
+			if f.without == failure {
 				return // the others would only repeat it
 			}
 		} else if f.call != "" {
@@ -65,15 +65,16 @@ func (e *exam) checkMaster(key string) {
 		}
 	}
 	if len(working) > 0 {
-		e.note(Good, "scripts", "", "ran %s", strings.Join(working, ", "))
+		e.note(good, "scripts", "", "ran %s", strings.Join(working, ", "))
 	}
 	e.checkOverrides()
 	e.checkClock(key)
 	e.checkEviction()
 }
 
-func (e *exam) missingRights(f feature, key string) (missing []string) {
-	rights := strings.Fields(f.rights)
+// missingRights takes the names of commands, with spaces between.
+func (e *exam) missingRights(key, commands string) (missing []string) {
+	rights := strings.Fields(commands)
 	problems := e.ask(append([]string{"EVAL", rightsScript, "1", key}, rights...)...).Items
 	for i, problem := range problems[:min(len(problems), len(rights))] {
 		if forbidden.MatchString(problem.Text) {

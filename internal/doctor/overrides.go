@@ -16,20 +16,20 @@ func (e *exam) checkOverrides() {
 		case rediserr.Misrouted(rediserr.New(reply.Text)):
 			return
 		case rediserr.HasCode(rediserr.New(reply.Text), "WRONGTYPE"):
-			e.note(Warning, topic, "Delete that key.", "%s is no hash, so there can be no overrides or bans", key)
+			e.note(warning, topic, "Delete that key.", "%s is no hash, so there can be no overrides or bans", key)
 			return
 		default:
-			e.note(Warning, topic, "With --rules, grant +hmget +hscan ~"+key+".", "this user may not read them, so a proxy would miss every override and ban")
+			e.note(warning, topic, "With --rules, grant +hmget +hscan ~"+key+".", "this user may not read them, so a proxy would miss every override and ban")
 			return
 		}
 	}
-	missing := e.missingRights(feature{rights: "hget hset hdel"}, key)
+	missing := e.missingRights(key, "hget hset hdel")
 	if e.ask("EVAL", "return 1", "1", key).IsError() {
 		missing = append(missing, "eval ~"+key)
 	}
 	if len(missing) > 0 {
-		e.note(Warning, topic, "With --rules, grant +"+strings.Join(missing, " +")+".", "this user may not change them, as ban_for does")
+		e.note(warning, topic, "With --rules, grant +"+strings.Join(missing, " +")+".", "this user may not change them, as ban_for does")
 	} else {
-		e.note(Good, topic, "", "this user may read and change them")
+		e.note(good, topic, "", "this user may read and change them")
 	}
 }

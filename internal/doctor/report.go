@@ -8,43 +8,43 @@ import (
 	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
-// A Grade says how much a finding matters.
-type Grade string
+// A grade says how much a finding matters.
+type grade string
 
-// The grades. With a Warning, CL.THROTTLE still works.
+// The grades. With a warning, CL.THROTTLE still works.
 const (
-	Good    Grade = "ok"
-	Warning Grade = "warn"
-	Failure Grade = "FAIL"
+	good    grade = "ok"
+	warning grade = "warn"
+	failure grade = "FAIL"
 )
 
-// A Finding is one line of a report. Any that is not Good has a remedy.
-type Finding struct {
-	Grade               Grade
-	Topic, Text, Remedy string
+// A finding is one line of a report. Any that is not good has a remedy.
+type finding struct {
+	grade               grade
+	topic, text, remedy string
 }
 
 // A Report is the findings in the order in which they were made.
-type Report []Finding
+type Report []finding
 
 // Failed reports whether limiting would not work.
 func (r Report) Failed() bool {
-	return slices.ContainsFunc(r, func(f Finding) bool { return f.Grade == Failure })
+	return slices.ContainsFunc(r, func(f finding) bool { return f.grade == failure })
 }
 
 func (r Report) String() string {
 	var out strings.Builder
 	for _, f := range r {
-		fmt.Fprintf(&out, "%-5s %-11s %s\n", f.Grade, f.Topic, f.Text)
-		if f.Remedy != "" {
-			fmt.Fprintf(&out, "%18s%s\n", "", f.Remedy)
+		fmt.Fprintf(&out, "%-5s %-11s %s\n", f.grade, f.topic, f.text)
+		if f.remedy != "" {
+			fmt.Fprintf(&out, "%18s%s\n", "", f.remedy)
 		}
 	}
 	return out.String()
 }
 
-// printable makes text from a server or a setting safe for a terminal.
-func printable(text string, passwords []string) string {
+// sanitize makes text from a server or a setting safe for a terminal, with no password in it.
+func sanitize(text string, passwords []string) string {
 	// Redis repeats the start of an unknown command's arguments, which may be part of a password.
 	text, _, _ = strings.Cut(text, ", with args")
 	for _, password := range passwords {

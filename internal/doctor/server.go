@@ -24,14 +24,14 @@ func (e *exam) checkVersion() {
 		version := fields[strings.ToLower(product)+"_version"]
 		major, _, _ := strings.Cut(version, ".")
 		if number, ok := resp.ParseInt(major); ok && product == "Redis" && number < 6 {
-			e.note(Warning, "version", "Upgrade to Redis 6.0 or later.", "Redis %s is not supported", version)
+			e.note(warning, "version", "Upgrade to Redis 6.0 or later.", "Redis %s is not supported", version)
 			return
 		} else if version != "" {
-			e.note(Good, "version", "", product+" %s", version)
+			e.note(good, "version", "", product+" %s", version)
 			return
 		}
 	}
-	e.note(Good, "version", "", "not shown to this user")
+	e.note(good, "version", "", "not shown to this user")
 }
 
 func (e *exam) checkRoundTrip() {
@@ -42,9 +42,9 @@ func (e *exam) checkRoundTrip() {
 		best = min(best, time.Since(start).Round(time.Microsecond))
 	}
 	if best > 100*time.Millisecond {
-		e.note(Warning, "round trip", "Run the proxy nearer to Redis, or see --sync-interval and --timeout.", "%v, which each decision will take", best)
+		e.note(warning, "round trip", "Run the proxy nearer to Redis, or see --sync-interval and --timeout.", "%v, which each decision will take", best)
 	} else {
-		e.note(Good, "round trip", "", "%v", best)
+		e.note(good, "round trip", "", "%v", best)
 	}
 }
 
@@ -52,11 +52,11 @@ func (e *exam) checkEviction() {
 	fields := e.info("memory")
 	switch policy := fields["maxmemory_policy"]; {
 	case policy == "":
-		e.note(Good, "eviction", "", "not shown to this user")
+		e.note(good, "eviction", "", "not shown to this user")
 	case policy == "noeviction" || fields["maxmemory"] == "0":
-		e.note(Good, "eviction", "", "no key is evicted")
+		e.note(good, "eviction", "", "no key is evicted")
 	default:
-		e.note(Warning, "eviction", "Set maxmemory-policy to noeviction, or keep memory to spare.", "under %s, a full server forgets what clients have used", policy)
+		e.note(warning, "eviction", "Set maxmemory-policy to noeviction, or keep memory to spare.", "under %s, a full server forgets what clients have used", policy)
 	}
 }
 
@@ -65,16 +65,16 @@ func (e *exam) checkClock(key string) {
 	reply := e.ask("EVAL", "return redis.pcall('TIME')", "1", key)
 	took := time.Since(start)
 	if len(reply.Items) != 2 {
-		e.note(Warning, "TIME", "Grant +time, or keep the proxies' clocks in step.", "scripts may not use it, so each proxy's clock stands in")
+		e.note(warning, "TIME", "Grant +time, or keep the proxies' clocks in step.", "scripts may not use it, so each proxy's clock stands in")
 		return
 	}
-	e.note(Good, "TIME", "", "scripts use the server's clock")
+	e.note(good, "TIME", "", "scripts use the server's clock")
 	seconds, _ := resp.ParseInt(reply.Items[0].Text)
 	micros, _ := resp.ParseInt(reply.Items[1].Text)
 	difference := time.Unix(seconds, micros*1000).Sub(start.Add(took / 2)).Abs().Round(time.Millisecond)
 	if difference > time.Second+took {
-		e.note(Warning, "clock", "Run NTP on both machines.", "%v from this machine's", difference)
+		e.note(warning, "clock", "Run NTP on both machines.", "%v from this machine's", difference)
 	} else {
-		e.note(Good, "clock", "", "%v from this machine's", difference)
+		e.note(good, "clock", "", "%v from this machine's", difference)
 	}
 }

@@ -22,16 +22,16 @@ func (e *exam) checkTopology() {
 	redirect := strings.Fields(e.ask("EVAL", "return 1", "1", key).Text)
 	switch {
 	case len(redirect) == 3 && redirect[0] == "MOVED":
-		e.note(Warning, "topology", "Grant +cluster|nodes to --upstream's user.", "a cluster that hides its nodes, so only one is checked")
+		e.note(warning, "topology", "Grant +cluster|nodes to --upstream's user.", "a cluster that hides its nodes, so only one is checked")
 		if !e.connect(upstream.Resolve(redirect[2], e.conn.Node.Addr)) {
 			return
 		}
 	case rediserr.HasCode(spread, "CROSSSLOT"):
-		e.note(Good, "topology", "", "scripts keep to one slot, so AND is atomic only for keys with one {hash tag}")
+		e.note(good, "topology", "", "scripts keep to one slot, so AND is atomic only for keys with one {hash tag}")
 	case e.redis.MasterName() != "":
-		e.note(Good, "topology", "", "the master %s, by Sentinel", e.redis.MasterName())
+		e.note(good, "topology", "", "the master %s, by Sentinel", e.redis.MasterName())
 	default:
-		e.note(Good, "topology", "", "one server")
+		e.note(good, "topology", "", "one server")
 	}
 	e.checkMaster(key)
 }
@@ -54,14 +54,15 @@ func (e *exam) checkCluster(shards []upstream.Shard) {
 	}
 	all.Wait()
 	if unserved > 0 {
-		e.note(Failure, "topology", "Give every slot a master.", "a cluster in which %d slots have none", unserved)
+		e.note(failure, "topology", "Give every slot a master.", "a cluster in which %d slots have none", unserved)
 	} else {
-		e.note(Good, "topology", "", "a cluster of %d masters", len(shards))
+		e.note(good, "topology", "", "a cluster of %d masters", len(shards))
 	}
 	for i, master := range masters {
-		for _, finding := range master.report {
-			if i == 0 || finding.Grade != Good && !slices.Contains(e.report, finding) {
-				e.report = append(e.report, finding)
+		for _, f := range master.report {
+			isNewFault := f.grade != good && !slices.Contains(e.report, f)
+			if i == 0 || isNewFault {
+				e.report = append(e.report, f)
 			}
 		}
 	}
