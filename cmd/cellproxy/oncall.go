@@ -1,17 +1,13 @@
 package main
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
-	"slices"
-	"syscall"
 	"time"
 
 	"github.com/alecthomas/kong"
-	"golang.org/x/term"
 
 	"github.com/cellproxy/cellproxy/internal/certs"
 	"github.com/cellproxy/cellproxy/internal/oncall"
@@ -50,6 +46,14 @@ type domainArguments struct {
 	proxyAccess
 }
 
+// ProvideProxy is how kong finds the argument of a subcommand's Run.
+func (a *domainArguments) ProvideProxy() (*oncall.Proxy, error) { return a.open(a.Addr) }
+
+// request is the domain and then the entries, as the proxy's commands take them.
+func (a *domainArguments) request(entries []string) []string {
+	return append([]string{a.Domain}, entries...)
+}
+
 // requestArguments name limits as CL.CHECK does.
 type requestArguments struct {
 	domainArguments
@@ -67,41 +71,27 @@ func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
 	return nil
 }
 
-func (r *domainArguments) print(entries []string, ask func(*oncall.Proxy, context.Context, []string) (string, error)) error {
-	proxy, err := r.open(r.Addr)
-	if err != nil {
-		return err
-	}
-	defer proxy.Close()
-	text, err := ask(proxy, context.Background(), slices.Concat([]string{r.Domain}, entries))
-	if err != nil {
-		return err
-	}
-	_, err = os.Stdout.WriteString(text)
-	return err
-}
-
 type explainCommand struct {
 	requestArguments
 	JSON bool `env:"-" name:"json" help:"Print JSON."`
 }
 
-func (c *explainCommand) Run() error {
+func (c *explainCommand) Run(proxy *oncall.Proxy) error {
 	if !c.JSON {
-		return c.print(c.Entries, (*oncall.Proxy).Explain)
+		return printText(proxy.Explain(c.request(c.Entries)))
 	}
-	return c.print(c.Entries, func(p *oncall.Proxy, ctx context.Context, request []string) (string, error) {
-		standings, err := p.Standings(ctx, request)
-		if err != nil {
-			return "", err
-		}
-		return "", terminal.JSON(os.Stdout, standings)
-	})
+	standings, err := proxy.Standings(c.request(c.Entries))
+	if err != nil {
+		return err
+	}
+	return terminal.JSON(os.Stdout, standings)
 }
 
 type resetCommand struct{ requestArguments }
 
-func (c *resetCommand) Run() error { return c.print(c.Entries, (*oncall.Proxy).Reset) }
+func (c *resetCommand) Run(proxy *oncall.Proxy) error {
+	return printText(proxy.Reset(c.request(c.Entries)))
+}
 
 type topCommand struct {
 	Addr []string `default:"127.0.0.1:6380" env:"CELLPROXY_LISTEN" sep:"none" placeholder:"ADDR" help:"A proxy: host:port, unix:PATH, or redis[s]://user:password@host:port/db. Repeat it to merge several. Default: ${default}."`
@@ -116,17 +106,16 @@ func (c *topCommand) Run() error {
 		if err != nil {
 			return err
 		}
-		defer proxy.Close()
 		proxies = append(proxies, proxy)
 	}
-	watcher := oncall.NewWatcher(proxies)
-	canRedraw := term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("TERM") != "dumb"
-	if c.Once || !canRedraw {
-		text, askErr := watcher.Once(context.Background())
-		_, err := os.Stdout.WriteString(text)
-		return errors.Join(askErr, err)
+	if c.Once || !canRedraw(os.Stdout) {
+		return printText(oncall.TopOnce(proxies))
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	return watcher.Live(ctx, os.Stdin, os.Stdout)
+	return oncall.TopLive(proxies, os.Stdin, os.Stdout)
+}
+
+// printText prints what there is of an answer, and passes its error on.
+func printText(text string, err error) error {
+	_, printErr := fmt.Print(text)
+	return errors.Join(err, printErr)
 }

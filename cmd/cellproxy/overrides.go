@@ -1,7 +1,7 @@
 package main
 
 import (
-	"context"
+	"fmt"
 	"os"
 
 	"github.com/cellproxy/cellproxy/internal/oncall"
@@ -33,15 +33,13 @@ type overrideCommand struct {
 	Note      *string `env:"-" placeholder:"TEXT" help:"Why, for whoever finds it later."`
 }
 
-func (c *overrideCommand) Run() error {
+func (c *overrideCommand) Run(proxy *oncall.Proxy) error {
 	given := options{}.with("LIMIT", c.Limit).with("COUNT", c.Count).with("BURST", c.Burst).with("ZONE", c.Zone).with("SINCE", c.Since).
 		with("FOR", c.For).with("NOTE", c.Note)
 	if c.Unlimited {
 		given = append(given, "UNLIMITED")
 	}
-	return c.print(c.Entries, func(p *oncall.Proxy, ctx context.Context, request []string) (string, error) {
-		return p.Set(ctx, "CL.OVERRIDE", request, given)
-	})
+	return printText(proxy.Set("CL.OVERRIDE", c.request(c.Entries), given))
 }
 
 type banCommand struct {
@@ -50,10 +48,8 @@ type banCommand struct {
 	Note *string `env:"-" placeholder:"TEXT" help:"Why, for whoever finds it later."`
 }
 
-func (c *banCommand) Run() error {
-	return c.print(c.Entries, func(p *oncall.Proxy, ctx context.Context, request []string) (string, error) {
-		return p.Set(ctx, "CL.BAN", request, options{"FOR", c.For}.with("NOTE", c.Note))
-	})
+func (c *banCommand) Run(proxy *oncall.Proxy) error {
+	return printText(proxy.Set("CL.BAN", c.request(c.Entries), options{"FOR", c.For}.with("NOTE", c.Note)))
 }
 
 type liftCommand struct {
@@ -61,10 +57,8 @@ type liftCommand struct {
 	Limit *string `env:"-" placeholder:"NAME" help:"Lift only the override of this entry of rate_limits."`
 }
 
-func (c *liftCommand) Run() error {
-	return c.print(c.Entries, func(p *oncall.Proxy, ctx context.Context, request []string) (string, error) {
-		return p.Lift(ctx, request, options{}.with("LIMIT", c.Limit))
-	})
+func (c *liftCommand) Run(proxy *oncall.Proxy) error {
+	return printText(proxy.Lift(c.request(c.Entries), options{}.with("LIMIT", c.Limit)))
 }
 
 type descriptorArguments struct {
@@ -79,15 +73,10 @@ type listingArguments struct {
 	CSV  bool `env:"-" name:"csv" xor:"format" help:"Print CSV."`
 }
 
-func (a *listingArguments) list(read func(*oncall.Proxy, *oncall.Progress) (oncall.Listing, error)) error {
-	proxy, err := a.open(a.Addr)
-	if err != nil {
-		return err
-	}
-	defer proxy.Close()
+func (a *listingArguments) list(read func(*oncall.Progress) (oncall.Listing, error)) error {
 	progress := new(oncall.Progress)
-	stop := showProgress(progress, os.Stderr, isTerminal(os.Stderr))
-	listing, err := read(proxy, progress)
+	stop := showProgress(progress, os.Stderr, canRedraw(os.Stderr))
+	listing, err := read(progress)
 	stop()
 	switch {
 	case err != nil:
@@ -97,15 +86,15 @@ func (a *listingArguments) list(read func(*oncall.Proxy, *oncall.Progress) (onca
 	case a.CSV:
 		return terminal.CSV(os.Stdout, listing.Rows())
 	}
-	_, err = os.Stdout.WriteString(listing.Text())
+	_, err = fmt.Print(listing.Text())
 	return err
 }
 
 type overridesCommand struct{ listingArguments }
 
-func (c *overridesCommand) Run() error {
-	return c.list(func(p *oncall.Proxy, progress *oncall.Progress) (oncall.Listing, error) {
-		return p.Overrides(context.Background(), c.Domain, progress)
+func (c *overridesCommand) Run(proxy *oncall.Proxy) error {
+	return c.list(func(progress *oncall.Progress) (oncall.Listing, error) {
+		return proxy.Overrides(c.Domain, progress)
 	})
 }
 
@@ -114,8 +103,8 @@ type usageCommand struct {
 	Over *string `env:"-" placeholder:"PERCENT" help:"Only counters that have used at least this much of their limit, such as 80%."`
 }
 
-func (c *usageCommand) Run() error {
-	return c.list(func(p *oncall.Proxy, progress *oncall.Progress) (oncall.Listing, error) {
-		return p.Usage(context.Background(), c.Domain, options{}.with("OVER", c.Over), progress)
+func (c *usageCommand) Run(proxy *oncall.Proxy) error {
+	return c.list(func(progress *oncall.Progress) (oncall.Listing, error) {
+		return proxy.Usage(c.Domain, options{}.with("OVER", c.Over), progress)
 	})
 }

@@ -3,9 +3,17 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/term"
 )
+
+// canRedraw reports whether a file is a terminal that takes control sequences.
+func canRedraw(file *os.File) bool {
+	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
 
 // showProgress reports on a run that takes over a second, until stop is called. A terminal
 // gets one line that changes. Anything else gets a new line every ten seconds.

@@ -59,7 +59,7 @@ func (c *replayCommand) Run() (err error) {
 	for _, log := range logs {
 		config.Logs = append(config.Logs, accesslog.Log{Name: log.name, Reader: progress.counting(log.file)})
 	}
-	stop := showProgress(progress, os.Stderr, isTerminal(os.Stderr))
+	stop := showProgress(progress, os.Stderr, canRedraw(os.Stderr))
 	report, err := replay.Run(config)
 	stop()
 	if err != nil {

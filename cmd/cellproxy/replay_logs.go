@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 
+	"golang.org/x/term"
+
 	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
@@ -19,7 +21,7 @@ type logFile struct {
 // openLogs leaves the logs open until the process ends.
 func openLogs(paths []string) (logs []logFile, err error) {
 	if len(paths) == 0 {
-		if isTerminal(os.Stdin) {
+		if term.IsTerminal(int(os.Stdin.Fd())) {
 			return nil, errors.New("there is no log to replay: name one, or pipe it in")
 		}
 		paths = []string{"-"}
@@ -62,9 +64,4 @@ func totalSize(logs []logFile) (total int64) {
 		total += log.info.Size()
 	}
 	return total
-}
-
-func isTerminal(file *os.File) bool {
-	info, err := file.Stat()
-	return err == nil && info.Mode()&fs.ModeCharDevice != 0
 }

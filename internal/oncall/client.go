@@ -28,12 +28,12 @@ type Access struct {
 	Wait time.Duration
 }
 
-// A Proxy is a client of one cellproxy. It connects when it is first asked.
+// A Proxy is a client of one cellproxy. It connects when it is first asked, and stays connected until the process ends.
 type Proxy struct {
-	// Name is the address, with no credentials.
-	Name string
-	// Caller says whose keys it sees, such as "user app, database 0".
-	Caller string
+	// name is the address, with no credentials.
+	name string
+	// caller says whose keys it sees, such as "user app, database 0".
+	caller string
 
 	client *redis.Client
 	wait   time.Duration
@@ -64,18 +64,15 @@ func NewProxy(addr string, access Access) (*Proxy, error) {
 	o.Protocol, o.DisableIdentity, o.ContextTimeoutEnabled = 2, true, true
 	o.DialTimeout, o.ReadTimeout = access.Wait, access.Wait
 	return &Proxy{
-		Name:   printable(o.Addr),
-		Caller: fmt.Sprintf("user %s, database %d", printable(cmp.Or(o.Username, "default")), o.DB),
+		name:   printable(o.Addr),
+		caller: fmt.Sprintf("user %s, database %d", printable(cmp.Or(o.Username, "default")), o.DB),
 		client: redis.NewClient(o), wait: access.Wait,
 	}, nil
 }
 
-// Close ends the connection.
-func (p *Proxy) Close() { _ = p.client.Close() }
-
 // ask sends a command. Its error is fit for a terminal.
-func (p *Proxy) ask(ctx context.Context, command string, args ...string) (value, error) {
-	ctx, cancel := context.WithTimeout(ctx, p.wait)
+func (p *Proxy) ask(command string, args ...string) (value, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), p.wait)
 	defer cancel()
 	request := []any{command}
 	for _, arg := range args {
@@ -83,7 +80,7 @@ func (p *Proxy) ask(ctx context.Context, command string, args ...string) (value,
 	}
 	reply, err := p.client.Do(ctx, request...).Result()
 	if err != nil {
-		return value{}, errors.New(p.Name + ": " + terminal.Safe(err.Error()) + remedy(err))
+		return value{}, errors.New(p.name + ": " + terminal.Safe(err.Error()) + remedy(err))
 	}
 	return value{reply}, nil
 }
@@ -104,7 +101,7 @@ func remedy(err error) string {
 }
 
 func (p *Proxy) errMalformed(command string) error {
-	return fmt.Errorf("%s: the reply to %s has the wrong form: check that this is cellproxy", p.Name, command)
+	return fmt.Errorf("%s: the reply to %s has the wrong form: check that this is cellproxy", p.name, command)
 }
 
 // A value is a reply as go-redis gives it. A part of the wrong type reads as empty.

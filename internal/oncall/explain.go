@@ -1,7 +1,6 @@
 package oncall
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
@@ -15,7 +14,7 @@ type Standing struct {
 	// Reason is set in place of Figures.
 	Reason string `json:"reason,omitempty"`
 	*Figures
-	Record
+	record
 }
 
 // Figures describe a limit or a ban.
@@ -34,15 +33,15 @@ type Figures struct {
 }
 
 // Standings asks about the limits and bans on a request, which is a domain, and then entries and AND.
-func (p *Proxy) Standings(ctx context.Context, request []string) (all []Standing, err error) {
-	reply, err := p.ask(ctx, "CL.EXPLAIN", request...)
+func (p *Proxy) Standings(request []string) (all []Standing, err error) {
+	reply, err := p.ask("CL.EXPLAIN", request...)
 	if err != nil {
 		return nil, err
 	}
 	descriptors := descriptorsOf(request[1:])
 	for _, item := range reply.items() {
 		f := item.fields()
-		s := Standing{Index: f["index"].number(), Rule: f["rule"].text(), Reason: f["reason"].text(), Record: recordOf(f)}
+		s := Standing{Index: f["index"].number(), Rule: f["rule"].text(), Reason: f["reason"].text(), record: recordOf(f)}
 		if s.Index < 0 || s.Index >= int64(len(descriptors)) {
 			return nil, p.errMalformed("CL.EXPLAIN")
 		}
@@ -63,8 +62,8 @@ func (p *Proxy) Standings(ctx context.Context, request []string) (all []Standing
 }
 
 // Explain returns tables of a request's Standings, and says why any descriptor has no limit.
-func (p *Proxy) Explain(ctx context.Context, request []string) (string, error) {
-	standings, err := p.Standings(ctx, request)
+func (p *Proxy) Explain(request []string) (string, error) {
+	standings, err := p.Standings(request)
 	if err != nil {
 		return "", err
 	}
@@ -163,13 +162,13 @@ func state(wait int64, shadow bool) string {
 }
 
 // Reset removes a request's counters. It returns how they stood, and how many there were.
-func (p *Proxy) Reset(ctx context.Context, request []string) (string, error) {
+func (p *Proxy) Reset(request []string) (string, error) {
 	// A key that cannot be explained, because it holds something else, can still be removed.
-	before, err := p.Explain(ctx, request)
+	before, err := p.Explain(request)
 	if err == nil {
 		before += "\n"
 	}
-	reply, err := p.ask(ctx, "CL.RESET", request...)
+	reply, err := p.ask("CL.RESET", request...)
 	if err != nil {
 		return "", err
 	}

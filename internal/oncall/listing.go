@@ -1,7 +1,6 @@
 package oncall
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,9 +25,9 @@ func (p *Progress) String() string {
 }
 
 // readPages follows a command's cursor to the end, and gives each map to add.
-func (p *Proxy) readPages(ctx context.Context, progress *Progress, command, domain string, options []string, add func(map[string]value)) error {
+func (p *Proxy) readPages(progress *Progress, command, domain string, options []string, add func(map[string]value)) error {
 	for cursor, more := "0", true; more; more = cursor != "0" {
-		reply, err := p.ask(ctx, command, append([]string{domain, cursor}, options...)...)
+		reply, err := p.ask(command, append([]string{domain, cursor}, options...)...)
 		if err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package oncall
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,14 +9,14 @@ import (
 )
 
 // Set sends CL.OVERRIDE or CL.BAN, and returns how the descriptor then stands. request is a domain and then entries.
-func (p *Proxy) Set(ctx context.Context, command string, request, options []string) (string, error) {
+func (p *Proxy) Set(command string, request, options []string) (string, error) {
 	if err := checkEntries(request[1:]); err != nil {
 		return "", err
 	}
-	if _, err := p.ask(ctx, command, slices.Concat(request, options)...); err != nil {
+	if _, err := p.ask(command, slices.Concat(request, options)...); err != nil {
 		return "", err
 	}
-	standing, err := p.Explain(ctx, request)
+	standing, err := p.Explain(request)
 	if err != nil { // the user may have no right to the counters
 		return "Done.\n", nil //nolint:nilerr
 	}
@@ -33,11 +32,11 @@ func checkEntries(entries []string) error {
 }
 
 // Lift removes a descriptor's overrides and bans, and says how many there were.
-func (p *Proxy) Lift(ctx context.Context, request, options []string) (string, error) {
+func (p *Proxy) Lift(request, options []string) (string, error) {
 	if err := checkEntries(request[1:]); err != nil {
 		return "", err
 	}
-	reply, err := p.ask(ctx, "CL.LIFT", slices.Concat(request, options)...)
+	reply, err := p.ask("CL.LIFT", slices.Concat(request, options)...)
 	if err != nil {
 		return "", err
 	}
@@ -46,7 +45,7 @@ func (p *Proxy) Lift(ctx context.Context, request, options []string) (string, er
 		text = "There was no override or ban with just those entries.\n"
 	}
 	// A wider ban, such as one on a network, may still hold.
-	standings, _ := p.Standings(ctx, request)
+	standings, _ := p.Standings(request)
 	for _, s := range standings {
 		if s.isBan() {
 			text += s.describeRecord()
@@ -55,35 +54,35 @@ func (p *Proxy) Lift(ctx context.Context, request, options []string) (string, er
 	return text, nil
 }
 
-// A Record is the part of an answer that is about an override or a ban.
-type Record struct {
+// A record is the part of an answer that is about an override or a ban.
+type record struct {
 	Kind string `json:"kind,omitempty"`
 	Note string `json:"note,omitempty"`
 	// Until is zero for an override that lasts until it is lifted.
 	Until time.Time `json:"until,omitzero"`
 }
 
-func recordOf(f map[string]value) Record {
-	r := Record{Kind: f["kind"].text(), Note: f["note"].text()}
+func recordOf(f map[string]value) record {
+	r := record{Kind: f["kind"].text(), Note: f["note"].text()}
 	if until := f["until"].number(); until != 0 {
 		r.Until = time.UnixMilli(until).UTC()
 	}
 	return r
 }
 
-func (r *Record) isBan() bool { return r.Kind != "" && r.Kind != "override" }
+func (r *record) isBan() bool { return r.Kind != "" && r.Kind != "override" }
 
-func (r *Record) until() string {
+func (r *record) until() string {
 	if r.Until.IsZero() {
 		return ""
 	}
 	return r.Until.Format(time.RFC3339)
 }
 
-// An Override is one of CL.OVERRIDES's maps.
-type Override struct {
+// An override is one of CL.OVERRIDES's maps.
+type override struct {
 	Descriptor []string `json:"descriptor"`
-	Record
+	record
 	Limit     string `json:"limit,omitempty"`
 	Count     *int64 `json:"count,omitempty"`
 	Burst     *int64 `json:"burst,omitempty"`
@@ -94,25 +93,25 @@ type Override struct {
 }
 
 // Overrides returns a domain's overrides and bans, in the order of their kinds and descriptors.
-func (p *Proxy) Overrides(ctx context.Context, domain string, progress *Progress) (Overrides, error) {
-	all := Overrides{}
-	err := p.readPages(ctx, progress, "CL.OVERRIDES", domain, nil, func(f map[string]value) {
-		all = append(all, Override{
-			Descriptor: f["descriptor"].texts(), Record: recordOf(f), Limit: f["limit"].text(),
+func (p *Proxy) Overrides(domain string, progress *Progress) (Listing, error) {
+	all := overrides{}
+	err := p.readPages(progress, "CL.OVERRIDES", domain, nil, func(f map[string]value) {
+		all = append(all, override{
+			Descriptor: f["descriptor"].texts(), record: recordOf(f), Limit: f["limit"].text(),
 			Count: f["count"].optional(), Burst: f["burst"].optional(), Zone: f["zone"].text(), Since: f["since"].text(),
 			Unlimited: f["unlimited"].number() == 1, Idle: f["idle"].text(),
 		})
 	})
-	return sortedOnce(all, func(a, b Override) int {
+	return sortedOnce(all, func(a, b override) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), slices.Compare(a.Descriptor, b.Descriptor), cmp.Compare(a.Limit, b.Limit))
 	}), err
 }
 
-// Overrides is a Listing.
-type Overrides []Override
+// overrides is a Listing.
+type overrides []override
 
 // Rows implements Listing.
-func (all Overrides) Rows() [][]string {
+func (all overrides) Rows() [][]string {
 	rows := [][]string{{"kind", "descriptor", "limit", "count", "burst", "zone", "since", "until", "note", "idle"}}
 	for _, o := range all {
 		number := optionalCount(o.Count)
@@ -134,7 +133,7 @@ func optionalCount(n *int64) string {
 }
 
 // Text implements Listing. It leaves out the columns that are empty.
-func (all Overrides) Text() string {
+func (all overrides) Text() string {
 	if len(all) == 0 {
 		return "The domain has no overrides or bans.\n"
 	}

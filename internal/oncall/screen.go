@@ -4,7 +4,9 @@ import (
 	"context"
 	"io"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -13,13 +15,14 @@ import (
 // interval is the time between two rounds of questions, which the rates cover.
 const interval = time.Second
 
-// Once returns one view as plain text. It takes a second, to find the rates. If only
+// TopOnce returns one view as plain text. It takes a second, to find the rates. If only
 // some of the proxies answer, there is both a view and an error.
-func (w *Watcher) Once(ctx context.Context) (string, error) {
-	v := w.poll(ctx)
+func TopOnce(proxies []*Proxy) (string, error) {
+	w := newWatcher(proxies)
+	v := w.poll()
 	if v.answered() {
 		time.Sleep(interval)
-		v = w.poll(ctx)
+		v = w.poll()
 	}
 	if !v.answered() {
 		return "", v.err()
@@ -37,14 +40,15 @@ const (
 	endStyle    = "\x1b[m"
 )
 
-// Live redraws a terminal until ctx ends, or q or Ctrl-C is pressed. It fails only if
+// TopLive redraws a terminal until a signal comes, or q or Ctrl-C is pressed. It fails only if
 // no proxy answers at first. After that, it shows their errors and goes on asking.
-func (w *Watcher) Live(ctx context.Context, in, out *os.File) error {
-	v := w.poll(ctx)
+func TopLive(proxies []*Proxy, in, out *os.File) error {
+	w := newWatcher(proxies)
+	v := w.poll()
 	if !v.answered() {
 		return v.err()
 	}
-	ctx, quit := context.WithCancel(ctx)
+	ctx, quit := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer quit()
 	// Where the input is no terminal, there are no keys to read, and a signal ends the view.
 	if before, err := term.MakeRaw(int(in.Fd())); err == nil {
@@ -54,6 +58,7 @@ func (w *Watcher) Live(ctx context.Context, in, out *os.File) error {
 	_, _ = out.WriteString(enterScreen) // a failure shows in the first frame
 	defer func() { _, _ = out.WriteString(leaveScreen) }()
 
+	// A proxy that is slow to answer must not delay quitting.
 	views := make(chan *view)
 	go w.pollUntil(ctx, views)
 	for {
@@ -69,12 +74,10 @@ func (w *Watcher) Live(ctx context.Context, in, out *os.File) error {
 	}
 }
 
-func (w *Watcher) pollUntil(ctx context.Context, views chan<- *view) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for range ticker.C {
+func (w *watcher) pollUntil(ctx context.Context, views chan<- *view) {
+	for range time.Tick(interval) {
 		select {
-		case views <- w.poll(ctx):
+		case views <- w.poll():
 		case <-ctx.Done():
 			return
 		}

@@ -1,7 +1,6 @@
 package oncall
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -15,23 +14,22 @@ import (
 // shown, so that a key which is spread over the proxies is still summed.
 const asked = "1000"
 
-// A Watcher asks some proxies again and again, and merges their answers.
-type Watcher struct {
+// A watcher asks some proxies again and again, and merges their answers.
+type watcher struct {
 	proxies []*Proxy
 	// last has each proxy's totals when it last answered.
-	last []*top.Totals
+	last map[*Proxy]*top.Totals
 }
 
-// NewWatcher leaves out a proxy that is named twice, which would count double.
-func NewWatcher(proxies []*Proxy) *Watcher {
-	w := new(Watcher)
+// newWatcher leaves out a proxy that is named twice, which would count double.
+func newWatcher(proxies []*Proxy) *watcher {
+	w := &watcher{last: map[*Proxy]*top.Totals{}}
 	for _, p := range proxies {
-		isSame := func(other *Proxy) bool { return other.Name == p.Name && other.Caller == p.Caller }
+		isSame := func(other *Proxy) bool { return other.name == p.name && other.caller == p.caller }
 		if !slices.ContainsFunc(w.proxies, isSame) {
 			w.proxies = append(w.proxies, p)
 		}
 	}
-	w.last = make([]*top.Totals, len(w.proxies))
 	return w
 }
 
@@ -76,25 +74,26 @@ func ratesBetween(before, after *top.Totals) *rates {
 	return r
 }
 
-func (w *Watcher) poll(ctx context.Context) *view {
+func (w *watcher) poll() *view {
 	answers, errs := make([]*top.Report, len(w.proxies)), make([]error, len(w.proxies))
 	var all sync.WaitGroup
 	for i, p := range w.proxies {
-		all.Go(func() { answers[i], errs[i] = p.top(ctx) })
+		all.Go(func() { answers[i], errs[i] = p.top() })
 	}
 	all.Wait()
 
 	v := &view{at: time.Now()}
 	for i, p := range w.proxies {
-		if !slices.Contains(v.callers, p.Caller) {
-			v.callers = append(v.callers, p.Caller)
+		if !slices.Contains(v.callers, p.caller) {
+			v.callers = append(v.callers, p.caller)
 		}
-		row := proxyRow{name: p.Name, err: errs[i]}
+		row := proxyRow{name: p.name, err: errs[i]}
 		if row.err == nil {
-			row.rates, w.last[i] = ratesBetween(w.last[i], &answers[i].Totals), &answers[i].Totals
+			row.rates = ratesBetween(w.last[p], &answers[i].Totals)
+			w.last[p] = &answers[i].Totals
 		}
 		// A proxy that is asked as two users has one set of totals.
-		isShown := func(other proxyRow) bool { return other.name == p.Name && other.err == nil }
+		isShown := func(other proxyRow) bool { return other.name == p.name && other.err == nil }
 		if row.err != nil || !slices.ContainsFunc(v.proxies, isShown) {
 			v.proxies = append(v.proxies, row)
 		}
@@ -138,8 +137,8 @@ func merge(answers []*top.Report) ([]top.DeniedKey, []top.DenyingRule) {
 	return slices.SortedFunc(maps.Values(keys), top.CompareKeys), slices.SortedFunc(maps.Values(rules), top.CompareRules)
 }
 
-func (p *Proxy) top(ctx context.Context) (*top.Report, error) {
-	reply, err := p.ask(ctx, "CL.TOP", asked, "FULL")
+func (p *Proxy) top() (*top.Report, error) {
+	reply, err := p.ask("CL.TOP", asked, "FULL")
 	if err != nil {
 		return nil, err
 	}

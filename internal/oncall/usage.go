@@ -2,7 +2,6 @@ package oncall
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -11,8 +10,8 @@ import (
 	"github.com/cellproxy/cellproxy/internal/terminal"
 )
 
-// A Counter is one of CL.USAGE's maps.
-type Counter struct {
+// A counter is one of CL.USAGE's maps.
+type counter struct {
 	Descriptor []string `json:"descriptor"`
 	Rule       string   `json:"rule"`
 	Limit      int64    `json:"limit"`
@@ -22,29 +21,29 @@ type Counter struct {
 }
 
 // percent is infinite under a limit of 0.
-func (c *Counter) percent() float64 { return 100 * float64(c.Used) / float64(c.Limit) }
+func (c *counter) percent() float64 { return 100 * float64(c.Used) / float64(c.Limit) }
 
 // Usage returns a domain's live counters, the fullest first. options are CL.USAGE's.
-func (p *Proxy) Usage(ctx context.Context, domain string, options []string, progress *Progress) (Usage, error) {
-	all := Usage{}
-	err := p.readPages(ctx, progress, "CL.USAGE", domain, options, func(f map[string]value) {
-		all = append(all, Counter{
+func (p *Proxy) Usage(domain string, options []string, progress *Progress) (Listing, error) {
+	all := usage{}
+	err := p.readPages(progress, "CL.USAGE", domain, options, func(f map[string]value) {
+		all = append(all, counter{
 			Descriptor: f["descriptor"].texts(), Rule: f["rule"].text(),
 			Limit: f["limit"].number(), Used: f["used"].number(), Remaining: f["remaining"].number(), ResetMs: f["reset_ms"].number(),
 		})
 	})
-	all = sortedOnce(all, func(a, b Counter) int {
+	all = sortedOnce(all, func(a, b counter) int {
 		return cmp.Or(slices.Compare(a.Descriptor, b.Descriptor), cmp.Compare(a.Rule, b.Rule))
 	})
-	slices.SortStableFunc(all, func(a, b Counter) int { return cmp.Compare(b.percent(), a.percent()) })
+	slices.SortStableFunc(all, func(a, b counter) int { return cmp.Compare(b.percent(), a.percent()) })
 	return all, err
 }
 
-// Usage is a Listing.
-type Usage []Counter
+// usage is a Listing.
+type usage []counter
 
 // Rows implements Listing.
-func (all Usage) Rows() [][]string {
+func (all usage) Rows() [][]string {
 	rows := [][]string{{"descriptor", "rule", "limit", "used", "remaining", "reset_ms"}}
 	for _, c := range all {
 		rows = append(rows, []string{strings.Join(c.Descriptor, " "), c.Rule, count(c.Limit), count(c.Used), count(c.Remaining), count(c.ResetMs)})
@@ -53,7 +52,7 @@ func (all Usage) Rows() [][]string {
 }
 
 // Text implements Listing. Callers' text comes last in a row, so that its width does not matter.
-func (all Usage) Text() string {
+func (all usage) Text() string {
 	if len(all) == 0 {
 		return "No counter was found.\n"
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // JSON writes indented JSON in which no character is hidden, so that it cannot steer a terminal either.
-func JSON[T any](out io.Writer, value T) error {
+func JSON(out io.Writer, value any) error {
 	encoded, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
