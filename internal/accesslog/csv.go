@@ -29,7 +29,7 @@ func openTable(line string, place Place, rest io.Reader, isTimeColumn func(strin
 		}
 		names = trimCells(names, 0)
 		if slices.ContainsFunc(names, isTimeColumn) {
-			t := &table{names: names, header: place, input: io.LimitedReader{R: rest}, line: place.Line}
+			t := &table{names: names, header: place, format: formatBySigns(names, csvFormat), input: io.LimitedReader{R: rest}, line: place.Line}
 			t.rows = newCSVReader(&t.input, separator)
 			return t
 		}
@@ -58,7 +58,7 @@ func (t *table) place(lineAfterHeader int) Place {
 	return Place{t.header.Log, t.header.Line + lineAfterHeader}
 }
 
-// next fills in the entry's place and columns from the next row that can be read, and gives the others to skip.
+// next fills in the entry's place, format and columns from the next row that can be read, and gives the others to skip.
 func (t *table) next(e *Entry, skip func(Place, error)) error {
 	for {
 		t.input.N = maxLineBytes
@@ -77,7 +77,7 @@ func (t *table) next(e *Entry, skip func(Place, error)) error {
 			return err
 		}
 		line, _ := t.rows.FieldPos(0)
-		e.Place, e.names, e.values = t.place(line), t.names, trimCells(cells, len(t.names))
+		*e = Entry{Place: t.place(line), format: t.format, names: t.names, values: trimCells(cells, len(t.names))}
 		t.line = e.Place.Line
 		if t.isFiller(e.values) {
 			continue

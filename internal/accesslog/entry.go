@@ -49,24 +49,25 @@ func isValue(text string) bool { return text != "" && text != "-" }
 // only where it tells two columns apart.
 func (e *Entry) Find(names ...string) Cell {
 	for _, name := range names {
-		if i := e.position(name); i >= 0 && isValue(e.values[i]) {
+		if i := position(e.names, name); i >= 0 && isValue(e.values[i]) {
 			return Cell{e.names[i], e.values[i]}
 		}
 	}
 	return Cell{}
 }
 
-func (e *Entry) position(name string) int {
-	position := -1
-	for i, candidate := range e.names {
+// position returns -1 if no column has the name.
+func position(columns []string, name string) int {
+	found := -1
+	for i, candidate := range columns {
 		if candidate == name {
 			return i
 		}
 		if len(candidate) == len(name) && strings.EqualFold(candidate, name) {
-			position = i
+			found = i
 		}
 	}
-	return position
+	return found
 }
 
 func (e *Entry) add(name, value string) {

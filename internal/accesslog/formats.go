@@ -160,7 +160,7 @@ var w3cColumns = columns{
 
 // checkEnvoy refuses a TCP connection. It tells apart what a sidecar takes in and what it sends out.
 func checkEnvoy(e *Entry) error {
-	if e.position("method") >= 0 && e.Method().Value == "" {
+	if position(e.names, "method") >= 0 && e.Method().Value == "" {
 		return ErrNotRequest
 	}
 	if direction, _, found := strings.Cut(e.Find("upstream_cluster").Value, "|"); found {
@@ -205,11 +205,11 @@ func (e *Entry) match(pattern *regexp.Regexp, line string) bool {
 	return true
 }
 
-// formatBySigns returns the format that the entry's columns are from, or else the plain one.
-func (e *Entry) formatBySigns(plain *format) *format {
+// formatBySigns returns the format that some columns are from, or else the plain one.
+func formatBySigns(names []string, plain *format) *format {
 	for _, f := range formats {
 		for _, sign := range f.signs {
-			if e.position(sign) >= 0 {
+			if position(names, sign) >= 0 {
 				return f
 			}
 		}

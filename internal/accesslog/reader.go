@@ -74,7 +74,7 @@ func Open(log Log, options Options) (*Reader, error) {
 		return nil, readError(log.Name, err)
 	}
 	return &Reader{
-		text:  bufio.NewReaderSize(transform.NewReader(content, unicode.BOMOverride(transform.Nop)), bufferBytes),
+		text:  bufio.NewReaderSize(transform.NewReader(content, unicode.BOMOverride(transform.Nop)), maxLineBytes),
 		place: Place{Log: log.Name}, pattern: options.Pattern, clock: clock{column: options.TimeColumn},
 		wrapped: unwrapper{pieces: map[string][]byte{}},
 	}, nil
@@ -152,7 +152,8 @@ func (r *Reader) readUnwrapped() (string, error) {
 // openTable starts on CSV, if the last line is a header.
 func (r *Reader) openTable() {
 	// Bars may divide the columns, and then the first is not the name of a container.
-	if inner := r.wrapped.inner(); len(r.wrapped.layers) > 1 && strings.Contains(inner, ",") {
+	inner := r.wrapped.inner()
+	if isWrapped := len(r.wrapped.layers) > 1 && strings.Contains(inner, ","); isWrapped {
 		r.table = openTable(inner, r.place, &lineStream{next: r.readUnwrapped}, r.clock.isTimeColumn)
 	} else {
 		r.table = openTable(r.wrapped.layers[0], r.place, r.text, r.clock.isTimeColumn)
@@ -160,14 +161,11 @@ func (r *Reader) openTable() {
 }
 
 func (r *Reader) readRow() error {
-	for e := &r.entry; ; {
+	e := &r.entry
+	for {
 		if err := r.table.next(e, r.Skipped.Add); err != nil {
 			return err
 		}
-		if r.table.format == nil {
-			r.table.format = e.formatBySigns(csvFormat)
-		}
-		e.format, e.Program = r.table.format, ""
 		err := r.complete(e)
 		if err == nil {
 			return nil
@@ -222,15 +220,15 @@ func (r *Reader) parse(line string, e *Entry) (err error) {
 		if !e.match(r.pattern, line) {
 			return errNoMatch
 		}
-		e.format = e.formatBySigns(patternFormat)
+		e.format = formatBySigns(e.names, patternFormat)
 		return nil
 	case looksLikeJSON(line):
 		err = e.readJSON(line)
-		e.format = e.formatBySigns(jsonFormat)
+		e.format = formatBySigns(e.names, jsonFormat)
 		return err
 	case r.w3c != nil:
 		err = e.readW3C(line, r.w3c)
-		e.format = e.formatBySigns(plainW3CFormat)
+		e.format = formatBySigns(e.names, plainW3CFormat)
 		return err
 	}
 	e.format = commonFormat
@@ -264,21 +262,16 @@ func (r *Reader) complete(e *Entry) error {
 // readLine returns "" for a line that it has skipped.
 func (r *Reader) readLine() (string, error) {
 	line, err := r.text.ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
-		line = bytes.Clone(line)
-	}
+	tooLong := errors.Is(err, bufio.ErrBufferFull)
 	for errors.Is(err, bufio.ErrBufferFull) {
-		var more []byte
-		if more, err = r.text.ReadSlice('\n'); len(line) <= maxLineBytes {
-			line = append(line, more...)
-		}
+		_, err = r.text.ReadSlice('\n')
 	}
 	lastLine := errors.Is(err, io.EOF) && len(line) > 0
 	if err != nil && !lastLine {
 		return "", err
 	}
 	r.place.Line++
-	if len(line) > maxLineBytes {
+	if tooLong {
 		r.Skipped.Add(r.place, errLongLine)
 		return "", nil
 	}

@@ -44,23 +44,29 @@ func (c *clock) set(e *Entry) error {
 	endErr := c.setFirst(e, own[end])
 	ended := e.Time
 	startErr := c.setFirst(e, own[start])
-	switch {
-	case startErr == nil && endErr == nil && e.Took == 0:
-		e.Took = time.Duration(max(0, ended-e.Time))
-	case startErr == nil:
-	case endErr == nil && ended%int64(time.Second) == 0:
-		// The log has whole seconds. To take a millisecond off would move every request into the second before.
-		e.Time -= int64(e.Took.Truncate(time.Second))
-	case endErr == nil:
-		e.Time -= int64(e.Took)
+	switch hasStart, hasEnd := startErr == nil, endErr == nil; {
+	case hasStart:
+		if hasEnd && e.Took == 0 {
+			e.Took = time.Duration(max(0, ended-e.Time))
+		}
+		return nil
+	case hasEnd:
+		e.Time = startOf(ended, e.Took)
+		return nil
 	case !errors.Is(startErr, errNoTime):
 		return startErr
 	case !errors.Is(endErr, errNoTime):
 		return endErr
-	default:
-		return c.setFirst(e, usualColumns[start])
 	}
-	return nil
+	return c.setFirst(e, usualColumns[start])
+}
+
+func startOf(ended int64, took time.Duration) int64 {
+	// Where a log has whole seconds, to take a millisecond off would move every request into the second before.
+	if ended%int64(time.Second) == 0 {
+		took = took.Truncate(time.Second)
+	}
+	return ended - int64(took)
 }
 
 var errNoTime = errors.New("it has no time")

@@ -37,7 +37,7 @@ func (e *Entry) readW3C(line string, names []string) error {
 
 // joinDateAndTime puts the date in the time column, if that has only the time of day.
 func (e *Entry) joinDateAndTime() {
-	at := e.position("time")
+	at := position(e.names, "time")
 	if at < 0 || strings.IndexByte(e.values[at], ':') != len("15") {
 		return
 	}

@@ -77,12 +77,12 @@ type content struct {
 }
 
 func (u *unwrapper) peel(line string) (inner content, found bool) {
-	// No prefix has a dash for its second word. Most lines that are not wrapped have, and are spared the search.
-	if _, rest, _ := strings.Cut(line, " "); line == "" || strings.HasPrefix(rest, "- ") && !strings.HasPrefix(line, "{") {
-		return inner, false
-	}
-	if line[0] == '{' {
+	if strings.HasPrefix(line, "{") {
 		return peelDocker(line)
+	}
+	// No prefix has a dash for its second word. Most lines that are not wrapped have, and are spared the search.
+	if _, rest, _ := strings.Cut(line, " "); strings.HasPrefix(rest, "- ") {
+		return inner, false
 	}
 	if groups := repeated.FindStringSubmatch(line); groups != nil {
 		u.times, _ = strconv.Atoi(groups[1])
