@@ -32,11 +32,14 @@ func TestABansDenialsCountUnderTheLimitThatStartedIt(t *testing.T) {
 	const loose, tight = "unit: hour, requests_per_unit: 100, ban_for: 1h", "unit: minute, requests_per_unit: 1, ban_for: 1h"
 	for name, limits := range map[string]string{
 		"on the same entries": "[{key: user, rate_limits: [{name: loose, " + loose + "}, {name: tight, " + tight + "}]}]",
+		"before the other":    "[{key: user, rate_limits: [{name: tight, " + tight + "}, {name: loose, " + loose + "}]}]",
 		"on more entries":     "[{key: user, rate_limit: {" + loose + "}}, {key: path, descriptors: [{key: user, rate_limit: {" + tight + "}}]}]",
 	} {
 		report := run(t, Config{Rules: load(t, "descriptors: "+limits), Logs: table("user,path", "0,eve,/a", "1,eve,/a", "100,eve,/a", "200,eve,/a")})
-		if report.Rules[0].Denied != 0 || report.Rules[1].Denied != 3 {
-			t.Errorf("%s:\n%s", name, textOf(t, report))
+		for _, rule := range report.Rules {
+			if isTight := rule.rule.Count == 1; isTight && rule.Denied != 3 || !isTight && rule.Denied != 0 {
+				t.Errorf("%s:\n%s", name, textOf(t, report))
+			}
 		}
 	}
 }

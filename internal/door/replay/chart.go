@@ -42,23 +42,26 @@ type timeBar struct {
 // Total is the height of the bar.
 func (b timeBar) Total() int64 { return b.Allowed + b.Denied }
 
-// newUseChart returns nil for a limit on requests.
-func newUseChart(rule *RuleReport) *timeChart {
-	if rule.Peak == nil || rule.Cost == nil {
+// RequestsChart has the allowed and the denied requests.
+func (r *Report) RequestsChart() *timeChart { return newTimeChart(&r.timeline, 0) }
+
+// UseChart has the highest use of any key. It is nil for a limit on requests.
+func (r RuleReport) UseChart() *timeChart {
+	if r.Peak == nil || r.Cost == nil {
 		return nil
 	}
 	// Steps that are shorter than the period would show each window filling up. That is of use only if there are few.
 	const fewPeriods = 10
-	t, period := rule.Peak.overTime, int64(rule.rule.Period/time.Second)
+	t, period := r.Peak.overTime, int64(r.rule.Period/time.Second)
 	for t.length < period && t.length*int64(len(t.steps)) > fewPeriods*period {
 		t.lengthenSteps()
 	}
-	return new(newTimeChart(&t, rule.rule.Count))
+	return newTimeChart(&t, r.rule.Count)
 }
 
-func newTimeChart(t *timeline, limit int64) timeChart {
+func newTimeChart(t *timeline, limit int64) *timeChart {
 	const gridLines = 5
-	chart := timeChart{Step: describeSpan(time.Duration(t.length) * time.Second), Limit: limit}
+	chart := &timeChart{Step: describeSpan(time.Duration(t.length) * time.Second), Limit: limit}
 	tickGap, layout := chooseTicks(t)
 	highest := limit
 	for i, s := range t.steps {
@@ -108,7 +111,6 @@ func chooseTicks(t *timeline) (gap int64, layout string) {
 // A peakChart is a histogram of a rule's keys, by their peak use.
 type peakChart struct {
 	*Peak
-	Units   string
 	Count   int64 // the limit
 	Bins    []peakBin
 	Tallest int64
@@ -120,11 +122,12 @@ type peakBin struct {
 	Within     string // the share of the keys that are in this bin or an earlier one
 }
 
-func newPeakChart(rule *RuleReport) *peakChart {
-	if rule.Peak == nil {
+// PeakChart is nil for a limit of 0.
+func (r RuleReport) PeakChart() *peakChart {
+	if r.Peak == nil {
 		return nil
 	}
-	chart, peaks := &peakChart{Peak: rule.Peak, Units: rule.units(), Count: rule.rule.Count}, rule.Peak.sorted
+	chart, peaks := &peakChart{Peak: r.Peak, Count: r.rule.Count}, r.Peak.sorted
 	before := 0
 	for _, edge := range binEdges(peaks[0], chart.Highest, chart.Count) {
 		within, _ := slices.BinarySearch(peaks, edge+1)

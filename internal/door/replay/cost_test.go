@@ -54,7 +54,7 @@ func TestCostsAreChargedAsByNaiveModels(t *testing.T) {
 			t.Errorf("%q: want %d denied, %v and a peak of %d:\n%s", cost, denied, want, peak, textOf(t, report))
 		}
 		wantText(t, textOf(t, report), "140,000 tokens per minute", "tokens per minute  "+grouped(peak))
-		bars := newUseChart(&report.Rules[0]).Bars
+		bars := report.Rules[0].UseChart().Bars
 		if tallest := slices.MaxFunc(bars, func(a, b timeBar) int { return int(a.Total() - b.Total()) }); len(bars) != len(asked) || tallest.Denied != peak-limit {
 			t.Errorf("%q: the chart has %d bars for %d minutes, and the tallest is %v", cost, len(bars), len(asked), tallest)
 		}

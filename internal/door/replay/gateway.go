@@ -19,8 +19,8 @@ import (
 type gateway struct {
 	set    *rules.Set
 	domain string
-	// rules are the domain's, and keys and costs are the names that they use.
-	rules       []*rules.Rule
+	// limits are the domain's rules, but for those that are unlimited. keys and costs are the names that any of its rules use.
+	limits      []*rules.Rule
 	keys, costs []string
 
 	requests    *requestMaker
@@ -41,7 +41,10 @@ func newGateway(set *rules.Set, domain string) *gateway {
 		if rule.Domain != domain {
 			continue
 		}
-		g.rules, g.keys = append(g.rules, rule), append(g.keys, rule.Keys()...)
+		g.keys = append(g.keys, rule.Keys()...)
+		if !rule.Unlimited {
+			g.limits = append(g.limits, rule)
+		}
 		if rule.Cost != nil {
 			g.costs = append(g.costs, rule.Cost.Name)
 		}
@@ -139,21 +142,28 @@ func (g *gateway) match(request *rules.Request) {
 }
 
 // starterOfBan returns a banned request's charge for the limit that started the ban, if it meets that.
-func (g *gateway) starterOfBan() *engine.Charge {
-	name, _ := override.ParseField(g.ban.Key())
-	var traits []override.Trait
-	for entry := range strings.SplitSeq(name.ID, ":") {
-		traits = append(traits, override.Trait{Entry: entry})
-	}
-	// Several limits may ban the same entries. The ban's note says which did.
-	ban, _ := g.bans.Domain(name.Domain).Ban(traits)
+func (g *gateway) starterOfBan() (starter *engine.Charge) {
+	ban, _ := override.ParseField(g.ban.Key())
 	for i := range g.call.Charges {
 		charge := &g.call.Charges[i]
-		if charge.Origin.Offender == name.ID && charge.Origin.Rule.(*rules.Rule).Label == ban.Note {
-			return charge
+		if charge.Origin.Offender != ban.ID || charge.Shadow {
+			continue
+		}
+		// Several limits may ban the same entries. The ban's note then says which did.
+		if starter == nil || charge.Origin.Rule.(*rules.Rule).Label == g.noteOf(ban) {
+			starter = charge
 		}
 	}
-	return nil
+	return starter
+}
+
+func (g *gateway) noteOf(ban override.Name) string {
+	var traits []override.Trait
+	for entry := range strings.SplitSeq(ban.ID, ":") {
+		traits = append(traits, override.Trait{Entry: entry})
+	}
+	record, _ := g.bans.Domain(ban.Domain).Ban(traits)
+	return record.Note
 }
 
 func (g *gateway) banned() bool { return len(g.ban.Charges) > 0 }

@@ -87,9 +87,10 @@ func (r *reading) readLog(log accesslog.Log) error {
 				r.columns.add(name)
 			}
 		}
-		if seen.last = e.Time; seen.entries == 0 {
+		if seen.entries == 0 {
 			seen.first = e.Time
 		}
+		seen.last = e.Time
 		if err := r.readValues(e); err != nil {
 			reader.Skipped.Add(e.Place, err)
 		} else if err := r.sorter.add(sortKey{e.Time, seen.first}, r.values); err != nil {
@@ -132,7 +133,7 @@ func (r *reading) readValues(e *accesslog.Entry) error {
 // check refuses a replay whose report would only say that nothing was denied.
 func (r *reading) check() error {
 	trial := r.gateways[0]
-	limits := slices.DeleteFunc(slices.Clone(trial.rules), func(rule *rules.Rule) bool { return rule.Unlimited })
+	isReplayed := func(rule *rules.Rule) bool { return trial.whyNotReplayed(rule) == "" }
 	switch {
 	case r.columns == nil && r.skipped.Messages == 0:
 		return errors.New("the log is empty: give one that has requests")
@@ -140,8 +141,8 @@ func (r *reading) check() error {
 		return fmt.Errorf("the log has only messages, and no requests: turn on the server's access log, or say where a key is with --column KEY=COLUMN. %s", r.listColumns())
 	case len(r.unseen) > 0:
 		return fmt.Errorf("--column: no line has a value in %q. %s", r.unseen[0], r.listColumns())
-	case len(limits) > 0 && !slices.ContainsFunc(limits, func(rule *rules.Rule) bool { return trial.whyNotReplayed(rule) == "" }):
-		return r.noRuleApplies(limits[0])
+	case len(trial.limits) > 0 && !slices.ContainsFunc(trial.limits, isReplayed):
+		return r.noRuleApplies(trial.limits[0])
 	case r.requests == 0:
 		return r.skipped.Err("the log")
 	}
@@ -183,6 +184,15 @@ func (r *reading) foundColumns() map[string][]string {
 // startColumn matches names that a request's start may have, in a log whose time is then likely its end.
 var startColumn = regexp.MustCompile(`(?i)^(request_?)?(start(ed)?_?(time|at|ts)|creation_time)$`)
 
+// unusedStartColumn returns such a name, if the time was guessed to be in a column with another.
+func (r *reading) unusedStartColumn() string {
+	guessedOther := r.options.TimeColumn == "" && !slices.ContainsFunc(r.timeColumns, startColumn.MatchString)
+	if i := slices.IndexFunc(r.columns, startColumn.MatchString); i >= 0 && guessedOther {
+		return r.columns[i]
+	}
+	return ""
+}
+
 func (r *reading) warnings() (warnings []string) {
 	for i, g := range r.gateways {
 		for _, warning := range g.warnings() {
@@ -198,16 +208,17 @@ func (r *reading) warnings() (warnings []string) {
 	if slices.ContainsFunc(r.gateways, (*gateway).lacksColumn) {
 		warnings = append(warnings, "the log has only the columns "+accesslog.List(r.columns))
 	}
-	if i := slices.IndexFunc(r.columns, startColumn.MatchString); i >= 0 && r.options.TimeColumn == "" && !slices.ContainsFunc(r.timeColumns, startColumn.MatchString) {
+	if start := r.unusedStartColumn(); start != "" {
 		warnings = append(warnings, fmt.Sprintf("the time is from %s: if %[2]s is when each request came, use --column time=%[2]s",
-			accesslog.List(r.timeColumns), printable(r.columns[i])))
+			accesslog.List(r.timeColumns), printable(start)))
 	}
-	for _, writers := range []nameList{r.programs, r.formats} {
-		if len(writers) > 1 {
-			warnings = append(warnings, fmt.Sprintf("the requests are from more than one origin (%s), and one that two of them logged counts twice: keep the lines of one",
-				accesslog.List(writers)))
-			break
-		}
+	origins := r.programs
+	if len(origins) < 2 {
+		origins = r.formats
+	}
+	if len(origins) > 1 {
+		warnings = append(warnings, fmt.Sprintf("the requests are from more than one origin (%s), and one that two of them logged counts twice: keep the lines of one",
+			accesslog.List(origins)))
 	}
 	if r.copies != nil {
 		warnings = append(warnings, "these logs seem to be copies, whose requests count twice: "+strings.Join(r.copies, ", "))

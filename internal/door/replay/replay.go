@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cellproxy/cellproxy/internal/accesslog"
 	"github.com/cellproxy/cellproxy/internal/engine"
@@ -51,14 +52,14 @@ func Run(config Config) (*Report, error) {
 	r.peaks = startPeakMeter()
 	err = read.sorter.drain(func(now int64, values []string) error {
 		if config.Progress != nil {
-			config.Progress(r.requests, read.requests)
+			config.Progress(r.report.Requests, read.requests)
 		}
 		return r.add(now, values)
 	})
 	if err := cmp.Or(err, r.peaks.finish()); err != nil {
 		return nil, err
 	}
-	return r.report(read), nil
+	return r.finishReport(read), nil
 }
 
 func chooseDomain(config Config) (string, error) {
@@ -98,13 +99,10 @@ type replay struct {
 	gateways       []*gateway // those of the two that exist
 	peaks          *peakMeter
 
-	requests, denied, unmatched int64
-	first, last                 int64
-	timeline                    timeline
-	byRule                      map[engine.Rule]*ruleTally
-	banned                      keyTally
-	deniedBefore                int64
-	newlyDenied, newlyAllowed   keyTally
+	// report has its totals and its timeline so far. The rest of it is made from the tallies at the end.
+	report                            Report
+	byRule                            map[engine.Rule]*ruleTally
+	banned, newlyDenied, newlyAllowed keyTally
 }
 
 // A ruleTally is what one rule has seen.
@@ -121,6 +119,7 @@ func newReplay(config Config, domain string) *replay {
 	if config.Against != nil {
 		r.against = newGateway(config.Against, domain)
 		r.gateways = append(r.gateways, r.against)
+		r.report.Against = new(Comparison)
 	}
 	return r
 }
@@ -140,22 +139,22 @@ func (r *replay) add(now int64, values []string) (err error) {
 }
 
 func (r *replay) count(now int64) {
-	call := &r.trial.call
-	if r.requests == 0 {
-		r.first = now
+	call, report := &r.trial.call, &r.report
+	report.Requests++
+	report.To = time.Unix(0, now).UTC()
+	if report.Requests == 1 {
+		report.From = report.To
 	}
-	r.requests++
-	r.last = now
-	if step := r.timeline.stepAt(now); r.trial.allowed() {
+	if step := report.timeline.stepAt(now); r.trial.allowed() {
 		step.allowed++
 	} else {
 		step.denied++
-		r.denied++
+		report.Denied++
 	}
 	if r.trial.banned() {
 		r.banned.add(r.trial.deniedKey())
 	} else if len(call.Charges) == 0 {
-		r.unmatched++
+		report.Unmatched++
 	}
 	for i := range call.Charges {
 		r.countCharge(&call.Charges[i], &r.trial.exchange)
@@ -180,7 +179,7 @@ func (r *replay) countCharge(charge *engine.Charge, x *exchange) {
 func (r *replay) compare() {
 	allowed, allowedBefore := r.trial.allowed(), r.against.allowed()
 	if !allowedBefore {
-		r.deniedBefore++
+		r.report.Against.Denied++
 	}
 	switch {
 	case allowedBefore && !allowed:

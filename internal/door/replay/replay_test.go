@@ -283,8 +283,8 @@ func TestTheHighestPeakOfASampleIsOnlyALowerBound(t *testing.T) {
 	for i := range maxKeys + 1 {
 		use.keys.add(hashOf(strconv.Itoa(i)), int64(i))
 	}
-	if peak := use.peak(); !peak.AtLeast || !strings.HasSuffix(peak.figure(peak.Highest), "+") || strings.HasSuffix(peak.figure(peak.P99), "+") {
-		t.Errorf("got %s and %s", peak.figure(peak.P99), peak.figure(peak.Highest))
+	if peak := use.peak(); !peak.AtLeast || !strings.HasSuffix(peak.Figure(peak.Highest), "+") || strings.HasSuffix(peak.Figure(peak.P99), "+") {
+		t.Errorf("got %s and %s", peak.Figure(peak.P99), peak.Figure(peak.Highest))
 	}
 }
 

@@ -102,16 +102,13 @@ func (t *keyTally) denials() Denials {
 	return Denials{Requests: t.requests, Keys: t.distinct.count(), KeysEstimated: t.distinct.estimated(), TopKeys: TopKeys{t.top(), t.shortfall}}
 }
 
-func (r *replay) report(read *reading) *Report {
-	report := &Report{
-		Domain: r.trial.domain, From: time.Unix(0, r.first).UTC(), To: time.Unix(0, r.last).UTC(),
-		Requests: r.requests, Denied: r.denied, Unmatched: r.unmatched, Skipped: read.skipped.Lines, Problems: read.skipped.Problems, Messages: read.skipped.Messages,
-		Warnings: read.warnings(), Formats: read.formats, Columns: read.foundColumns(), Rules: []RuleReport{}, timeline: r.timeline,
-	}
-	for _, rule := range r.trial.rules {
-		if !rule.Unlimited {
-			report.Rules = append(report.Rules, r.ruleReport(rule))
-		}
+func (r *replay) finishReport(read *reading) *Report {
+	report := &r.report
+	report.Domain, report.Rules = r.trial.domain, []RuleReport{}
+	report.Skipped, report.Problems, report.Messages = read.skipped.Lines, read.skipped.Problems, read.skipped.Messages
+	report.Formats, report.Columns, report.Warnings = read.formats, read.foundColumns(), read.warnings()
+	for _, rule := range r.trial.limits {
+		report.Rules = append(report.Rules, r.ruleReport(rule))
 	}
 	if brief := report.briefRules(); brief != nil && !read.fractions {
 		report.Warnings = append(report.Warnings, "the log's times are whole seconds, which is too coarse for "+someOf(brief)+": log milliseconds")
@@ -120,8 +117,8 @@ func (r *replay) report(read *reading) *Report {
 		report.Banned = new(r.banned.denials())
 	}
 	if r.against != nil {
-		report.Against = &Comparison{Denied: r.deniedBefore, NewlyDenied: r.newlyDenied.denials(), NewlyAllowed: r.newlyAllowed.denials()}
-		if slices.ContainsFunc(r.against.rules, func(rule *rules.Rule) bool { return rule.Concurrent }) {
+		report.Against.NewlyDenied, report.Against.NewlyAllowed = r.newlyDenied.denials(), r.newlyAllowed.denials()
+		if slices.ContainsFunc(r.against.limits, func(rule *rules.Rule) bool { return rule.Concurrent }) {
 			report.Warnings = append(report.Warnings, "for --against, the limits on concurrent requests are not replayed")
 		}
 	}
@@ -151,7 +148,7 @@ func (r *replay) ruleReport(rule *rules.Rule) RuleReport {
 // briefRules names the limits whose answers depend much on when in a second each request came.
 func (r *Report) briefRules() (names []string) {
 	const fewSeconds = 5
-	for _, met := range r.met() {
+	for _, met := range r.Met() {
 		rule := met.rule
 		if rule.Count == 0 || rule.Period == 0 {
 			continue
@@ -168,7 +165,7 @@ func (r *Report) briefRules() (names []string) {
 // Allowed is the number of requests that were not denied.
 func (r *Report) Allowed() int64 { return r.Requests - r.Denied }
 
-// met returns the rules that some request met.
-func (r *Report) met() []RuleReport {
+// Met returns the rules that some request met.
+func (r *Report) Met() []RuleReport {
 	return slices.DeleteFunc(slices.Clone(r.Rules), func(rule RuleReport) bool { return rule.Requests == 0 })
 }

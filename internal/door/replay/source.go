@@ -136,7 +136,8 @@ func (s *source) valueIn(text string) string {
 // isRedacted reports whether a log has hidden a value, such as a token, behind one that all callers share.
 func isRedacted(value string) bool {
 	word := strings.Trim(strings.TrimPrefix(value, "Bearer "), "[]<>")
-	return strings.EqualFold(word, accesslog.Redacted) || word == "FILTERED" || strings.HasPrefix(word, "***") && strings.Trim(word, "*") == ""
+	isStars := strings.HasPrefix(word, "***") && strings.Trim(word, "*") == ""
+	return isStars || strings.EqualFold(word, accesslog.Redacted) || word == "FILTERED"
 }
 
 // A requestMaker makes the requests that a gateway would have seen.

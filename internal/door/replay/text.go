@@ -12,8 +12,8 @@ import (
 // WriteText writes the report for a terminal.
 func (r *Report) WriteText(w io.Writer) error {
 	out := bufio.NewWriter(w) // it keeps the first error for Flush
-	fmt.Fprintf(out, "Replayed %s in the domain %s, from %s.\n", counted(r.Requests, "request"), printable(r.Domain), r.span())
-	fmt.Fprintln(out, r.howRead())
+	fmt.Fprintf(out, "Replayed %s in the domain %s, from %s.\n", counted(r.Requests, "request"), printable(r.Domain), r.Span())
+	fmt.Fprintln(out, r.HowRead())
 	fmt.Fprintf(out, "Allowed %s and denied %s (%s).\n", grouped(r.Allowed()), grouped(r.Denied), percent(r.Denied, r.Requests))
 	if r.Unmatched > 0 {
 		fmt.Fprintf(out, "%s met no limit.\n", counted(r.Unmatched, "request"))
@@ -27,17 +27,17 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, warning := range r.Warnings {
 		fmt.Fprintf(out, "Warning: %s.\n", warning)
 	}
-	met := r.met()
+	met := r.Met()
 	if len(met) > 0 {
 		fmt.Fprintf(out, "\n%s", rulesTable(met))
 	}
-	if notes := r.ruleNotes(); notes != nil {
+	if notes := r.RuleNotes(); notes != nil {
 		fmt.Fprintf(out, "\n%s\n", strings.Join(notes, "\n"))
 	}
 	writePeaks(out, met)
 	for _, rule := range met {
 		if rule.Cost != nil {
-			fmt.Fprintf(out, "\nThe requests that met %s came to %s.\n", rule.title(), rule.Cost.summary())
+			fmt.Fprintf(out, "\nThe requests that met %s came to %s.\n", rule.title(), rule.Cost.Summary())
 		}
 		if rule.Denied > 0 {
 			fmt.Fprintf(out, "\nMost denied by %s:\n", rule.title())
@@ -45,14 +45,14 @@ func (r *Report) WriteText(w io.Writer) error {
 		}
 	}
 	if r.Banned != nil {
-		fmt.Fprintf(out, "\nDenied by bans: %s\n", r.Banned.summary())
+		fmt.Fprintf(out, "\nDenied by bans: %s\n", r.Banned.Summary())
 		writeTop(out, r.Banned.TopKeys)
 	}
 	if c := r.Against; c != nil {
 		fmt.Fprintf(out, "\nThe rules of --against denied %s (%s).\n", grouped(c.Denied), percent(c.Denied, r.Requests))
-		fmt.Fprintf(out, "Newly denied: %s\n", c.NewlyDenied.summary())
+		fmt.Fprintf(out, "Newly denied: %s\n", c.NewlyDenied.Summary())
 		writeTop(out, c.NewlyDenied.TopKeys)
-		fmt.Fprintf(out, "Newly allowed: %s\n", c.NewlyAllowed.summary())
+		fmt.Fprintf(out, "Newly allowed: %s\n", c.NewlyAllowed.Summary())
 		writeTop(out, c.NewlyAllowed.TopKeys)
 	}
 	return out.Flush()
@@ -78,9 +78,9 @@ func writePeaks(out *bufio.Writer, met []RuleReport) {
 	rows := [][]string{{"RULE", "PEAK USE", "HALF OF KEYS", "90%", "99%", "ALL"}}
 	for _, r := range met {
 		if p := r.Peak; p != nil {
-			row := []string{r.title(), r.units()}
+			row := []string{r.title(), r.Units()}
 			for _, n := range []int64{p.Median, p.P90, p.P99, p.Highest} {
-				row = append(row, about(r.KeysEstimated)+p.figure(n))
+				row = append(row, about(r.KeysEstimated)+p.Figure(n))
 			}
 			rows = append(rows, row)
 		}

@@ -140,8 +140,8 @@ func percent(part, whole int64) string {
 	return fmt.Sprintf("%.1f%%", share)
 }
 
-// span says when the requests came.
-func (r *Report) span() string {
+// Span says when the requests came.
+func (r *Report) Span() string {
 	to := r.To.Format(time.DateTime)
 	if r.To.Format(time.DateOnly) == r.From.Format(time.DateOnly) {
 		to = r.To.Format(time.TimeOnly)
@@ -149,8 +149,8 @@ func (r *Report) span() string {
 	return fmt.Sprintf("%s to %s UTC", r.From.Format(time.DateTime), to)
 }
 
-// howRead says what the logs were taken for, and where in them each thing was found.
-func (r *Report) howRead() string {
+// HowRead says what the logs were taken for, and where in them each thing was found.
+func (r *Report) HowRead() string {
 	var places []string
 	for _, name := range slices.Sorted(maps.Keys(r.Columns)) {
 		if columns := r.Columns[name]; len(columns) > 0 {
@@ -164,8 +164,8 @@ func (r *Report) howRead() string {
 	return text
 }
 
-// ruleNotes are sentences on what the table of rules leaves out, or cannot say.
-func (r *Report) ruleNotes() (notes []string) {
+// RuleNotes are sentences on what the table of rules leaves out, or cannot say.
+func (r *Report) RuleNotes() (notes []string) {
 	var unmet, reasons []string
 	notReplayed := map[string][]string{} // by reason
 	shadowed := false
@@ -193,8 +193,8 @@ func (r *Report) ruleNotes() (notes []string) {
 	return notes
 }
 
-// units names what a rule counts, as in "requests per minute".
-func (r RuleReport) units() string {
+// Units names what a rule counts, as in "requests per minute".
+func (r RuleReport) Units() string {
 	noun := "requests"
 	if r.Cost != nil {
 		noun = printable(r.Cost.Name)
@@ -202,19 +202,19 @@ func (r RuleReport) units() string {
 	return noun + " per " + periodOf(r.rule)
 }
 
-func (c *CostReport) summary() string {
+func (c *CostReport) Summary() string {
 	return fmt.Sprintf("%s %s, of which those that it denied came to %s (%s)", grouped(c.Amount), printable(c.Name), grouped(c.Denied), percent(c.Denied, c.Amount))
 }
 
-// figure writes one of the peak's figures, with a plus if it may be too low.
-func (p *Peak) figure(n int64) string {
+// Figure writes one of the peak's figures, with a plus if it may be too low.
+func (p *Peak) Figure(n int64) string {
 	if p.AtLeast && n == p.Highest {
 		return grouped(n) + "+"
 	}
 	return grouped(n)
 }
 
-func (d Denials) summary() string {
+func (d Denials) Summary() string {
 	if d.Requests == 0 {
 		return "none"
 	}
