@@ -84,19 +84,31 @@ func (b *breaker) ask(ctx context.Context, call func(context.Context) error) (ve
 	defer cancel()
 	err := call(bounded)
 	v := judge(err)
-	switch {
-	case errors.Is(err, engine.ErrOverloaded) && ctx.Err() == nil:
-		err = engine.ErrOverloaded // without the DeadlineExceeded, which a caller would take for its own
-		fallthrough
-	case v != silent:
+	if v != silent {
 		b.heard.Store(int64(time.Since(b.created)))
-	case ctx.Err() != nil:
+	}
+	// The timeout must not come back as DeadlineExceeded, which a caller would take for its own.
+	switch callerLeft := ctx.Err() != nil; {
+	case callerLeft && v == silent:
 		v = abandoned
-	case bounded.Err() != nil:
-		// Not DeadlineExceeded, which a caller would take for its own.
-		err = fmt.Errorf("no answer within %v", b.timeout)
+	case callerLeft:
+	case errors.Is(err, engine.ErrOverloaded):
+		err = replaceCause(err, engine.ErrOverloaded)
+	case v == silent && bounded.Err() != nil:
+		err = replaceCause(err, fmt.Errorf("no answer within %v", b.timeout))
 	}
 	return v, err
+}
+
+// replaceCause returns cause in place of err. If only some of a call's limits have failed, it still says which.
+func replaceCause(err, cause error) error {
+	partial, isPartial := errors.AsType[*engine.PartialError](err)
+	if !isPartial {
+		return cause
+	}
+	replaced := *partial
+	replaced.Err = cause
+	return &replaced
 }
 
 const (
@@ -164,19 +176,13 @@ const (
 	abandoned                // the caller did not wait
 )
 
-var mistakes = []error{engine.ErrOverloaded, gcra.ErrInvalid, engine.ErrIndivisible}
-
 func judge(err error) verdict {
 	if err == nil {
 		return answered
 	}
-	for _, mistake := range mistakes {
-		if errors.Is(err, mistake) {
-			return answered
-		}
-	}
+	isMistake := errors.Is(err, gcra.ErrInvalid) || errors.Is(err, engine.ErrIndivisible) || policy.IsBadKey(err)
 	switch {
-	case policy.IsBadKey(err):
+	case isMistake || errors.Is(err, engine.ErrOverloaded):
 		return answered
 	case rediserr.Code(err) == "":
 		return silent

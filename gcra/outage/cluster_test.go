@@ -58,3 +58,21 @@ func TestADeadNodeBehindAWrapperWaivesOnlyItsOwnLimits(t *testing.T) {
 		})
 	}
 }
+
+func TestAFrozenNodeBehindAWrapperWaivesOnlyItsOwnLimits(t *testing.T) {
+	cluster, ctx := testredis.StartCluster(t, 3, 0), t.Context()
+	redis := redisstore.New(cluster.Client(t))
+	frozen := gcra.Bucket{Key: keyOn(2, "frozen"), Limit: gcra.Per(100, day)}
+	live := gcra.Bucket{Key: keyOn(0, "live"), Limit: gcra.Per(1, day)}
+	if _, err := gcra.AllowAll(ctx, redis, 0, frozen, live); err != nil {
+		t.Fatal(err)
+	}
+	cluster.Nodes[2].Freeze(t)
+	defer cluster.Nodes[2].Thaw(t)
+	store := outage.New(storeFunc(redis.Take), outage.Allow, time.Second, nil)
+	for i, want := range []string{"true", "false"} {
+		if got := outcome(gcra.AllowAll(ctx, store, 1, frozen, live)); got != want {
+			t.Errorf("call %d: %s, want %s", i, got, want)
+		}
+	}
+}
