@@ -88,6 +88,9 @@ func (c *Charge) SetSignedCost(n int64) { c.Cost, c.Refund = max(n, 0), max(-n, 
 // SignedCost undoes SetSignedCost.
 func (c *Charge) SignedCost() int64 { return c.Cost - c.Refund }
 
+// PassesAsQuota reports whether the charge is a quota that has room. A shadow always has, as in Envoy's service.
+func (c *Charge) PassesAsQuota() bool { return c.Quota && (c.Shadow || !c.Verdict.Denied) }
+
 // An Origin ties a charge to the rule that made it.
 type Origin struct {
 	Rule Rule
@@ -182,10 +185,9 @@ func (c *Call) Enforces(i int) bool {
 	return !charge.Shadow
 }
 
-// someQuotaPasses counts a shadow as passing, as Envoy's service does.
 func (c *Call) someQuotaPasses() bool {
 	for i := range c.Charges {
-		if charge := &c.Charges[i]; charge.Quota && (charge.Shadow || !charge.Verdict.Denied) {
+		if c.Charges[i].PassesAsQuota() {
 			return true
 		}
 	}

@@ -31,12 +31,13 @@ var soon = algorithm.Millis(1000)
 func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
 	partial, isPartial := errors.AsType[*engine.PartialError](c.Err)
 	isOutage := errors.Is(c.Err, engine.ErrOutage)
-	if !isOutage && (!isPartial || !c.FailsOpen) {
+	othersStillApply := isPartial && c.FailsOpen
+	if !isOutage && !othersStillApply {
 		return
 	}
 	// A shadow limit can fail the call only where none is enforced, so that trying one out changes no answer.
 	onlyShadows := !slices.ContainsFunc(c.Charges, func(charge engine.Charge) bool { return !charge.Shadow })
-	fails := false
+	keepsError := false
 	var local []int
 	for i := range c.Charges {
 		if isPartial && partial.Errs[i] == nil {
@@ -46,21 +47,24 @@ func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
 		if isOutage || errors.Is(partial.Errs[i], engine.ErrOutage) {
 			mode = p.modeOf(charge)
 		}
-		fails = fails || mode == Error && (onlyShadows || !charge.Shadow)
 		if mode == Local {
 			local, charge.Verdict = append(local, i), algorithm.Verdict{}
-		} else {
-			assume(c, i, mode)
+			continue
+		}
+		assume(c, i, mode)
+		if mode == Error && (onlyShadows || !charge.Shadow) {
+			keepsError = true
 		}
 	}
 	var localErr error
 	if len(local) > 0 {
-		localErr = p.decideLocally(r.Identity, c, local, !c.Allowed() || fails && !c.FailsOpen)
+		errorRefuses := keepsError && !c.FailsOpen
+		localErr = p.decideLocally(r.Identity, c, local, errorRefuses || !c.Allowed())
 	}
 	switch {
 	case !c.Allowed():
 		c.Source, c.Err = engine.Fallback, nil
-	case !fails:
+	case !keepsError:
 		c.Source, c.Err = engine.Fallback, localErr
 	}
 }
@@ -91,9 +95,13 @@ func (p *Policy) decideLocally(id engine.Identity, c *engine.Call, positions []i
 		p.Local.Decide(id, c)
 		return c.Err
 	}
-	part := engine.Call{Options: c.Options}
+	part, quotaPasses := engine.Call{Options: c.Options}, otherQuotaPasses(c, positions)
 	for _, i := range positions {
-		part.Charges = append(part.Charges, c.Charges[i])
+		charge := c.Charges[i]
+		if charge.Quota && quotaPasses {
+			charge.Shadow = true // it cannot deny the call, so it must not keep the others from counting that
+		}
+		part.Charges = append(part.Charges, charge)
 	}
 	if refused {
 		// This stands for the other limits, so that only forced charges are made.
@@ -104,4 +112,14 @@ func (p *Policy) decideLocally(id engine.Identity, c *engine.Call, positions []i
 		c.Charges[i].Verdict = part.Charges[n].Verdict
 	}
 	return part.Err
+}
+
+// otherQuotaPasses reports whether a quota that is at none of the positions lets the call through.
+func otherQuotaPasses(c *engine.Call, positions []int) bool {
+	for i := range c.Charges {
+		if c.Charges[i].PassesAsQuota() && !slices.Contains(positions, i) {
+			return true
+		}
+	}
+	return false
 }

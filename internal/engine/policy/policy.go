@@ -86,12 +86,15 @@ func (p *Policy) Review(r *engine.Request, c *engine.Call, mayAnswer bool, decid
 // not fail keep their own verdicts, and are charged if the call may go ahead.
 func (p *Policy) rescue(r *engine.Request, c *engine.Call, decide func(parts []*engine.Call)) {
 	_, isPartial := errors.AsType[*engine.PartialError](c.Err)
-	if !isPartial && c.FailsOpen && len(c.Charges) > 1 && IsBadKey(c.Err) {
+	failedAsOne := len(c.Charges) > 1 && !isPartial
+	if c.FailsOpen && failedAsOne && IsBadKey(c.Err) {
 		engine.Split(c, decide) // to find out which key it is
 	}
 	partial, _ := errors.AsType[*engine.PartialError](c.Err)
 	p.Answer(r, c)
-	if partial == nil || !partial.Peeked || c.Err != nil && !c.FailsOpen {
+	othersAreUncharged := partial != nil && partial.Peeked
+	errorRefuses := c.Err != nil && !c.FailsOpen
+	if !othersAreUncharged || errorRefuses {
 		return
 	}
 	unanswered := c.Err

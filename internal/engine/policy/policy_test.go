@@ -94,3 +94,32 @@ func TestThePolicyAnswersOnlyOutagesOfTrustedCallers(t *testing.T) {
 		}
 	}
 }
+
+// A ruleWith is a rule that has a mode of its own.
+type ruleWith policy.Mode
+
+func (ruleWith) Labels(string) (domain, rule string)        { return "", "" }
+func (r ruleWith) OutageMode() (mode policy.Mode, set bool) { return policy.Mode(r), true }
+
+func TestALocalLimitCountsTheCallsThatAnotherModesQuotaLetsThrough(t *testing.T) {
+	hourly := func(burst int64) algorithm.Limit { return cell.Limit{Interval: int64(time.Hour), Burst: burst}.General() }
+	for mode, want := range map[policy.Mode]int{policy.Allow: 3, policy.Local: 3, policy.Deny: 1} {
+		p, allowed := policy.New(policy.Local, 10), 0
+		for range 10 {
+			c := new(engine.Call)
+			c.Add("limit", hourly(3), 1)
+			c.Add("small quota", hourly(1), 1).Quota = true
+			large := c.Add("large quota", hourly(100), 1)
+			large.Quota, large.Origin.Rule = true, ruleWith(mode)
+			r := &engine.Request{Calls: []*engine.Call{c}}
+			r.Fail(engine.Redis, engine.ErrOutage)
+			p.Apply(nil, r, func(engine.Credentials) bool { return true })
+			if c.Err == nil && c.Allowed() {
+				allowed++
+			}
+		}
+		if allowed != want {
+			t.Errorf("with the large quota in mode %d, %d calls were allowed, want %d", mode, allowed, want)
+		}
+	}
+}
