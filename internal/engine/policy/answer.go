@@ -59,7 +59,7 @@ func (p *Policy) Answer(r *engine.Request, c *engine.Call) {
 	var localErr error
 	if len(local) > 0 {
 		errorRefuses := keepsError && !c.FailsOpen
-		localErr = p.decideLocally(r.Identity, c, local, errorRefuses || !c.Allowed())
+		localErr = p.decideLocally(r, c, local, errorRefuses || !c.Allowed())
 	}
 	switch {
 	case !c.Allowed():
@@ -90,12 +90,13 @@ func atMostSoon(s algorithm.Span) algorithm.Span {
 
 // decideLocally gives verdicts to the charges at some positions. refused says that
 // the call will not be allowed, whatever they are.
-func (p *Policy) decideLocally(id engine.Identity, c *engine.Call, positions []int, refused bool) error {
+func (p *Policy) decideLocally(r *engine.Request, c *engine.Call, positions []int, refused bool) error {
 	if len(positions) == len(c.Charges) {
-		p.Local.Decide(id, c)
+		p.askLocal(r, c)
 		return c.Err
 	}
-	part, quotaPasses := engine.Call{Options: c.Options}, otherQuotaPasses(c, positions)
+	part := engine.Call{Options: c.Options, FailsOpen: c.FailsOpen}
+	quotaPasses := otherQuotaPasses(c, positions)
 	for _, i := range positions {
 		charge := c.Charges[i]
 		if charge.Quota && quotaPasses {
@@ -107,11 +108,25 @@ func (p *Policy) decideLocally(id engine.Identity, c *engine.Call, positions []i
 		// This stands for the other limits, so that only forced charges are made.
 		part.Add("", algorithm.Limit{Algorithm: algorithm.Closed}, 0)
 	}
-	p.Local.Decide(id, &part)
+	p.askLocal(r, &part)
 	for n, i := range positions {
 		c.Charges[i].Verdict = part.Charges[n].Verdict
 	}
 	return part.Err
+}
+
+// askLocal has the Local state decide a call. That is a store too, and can be too full for one of the keys.
+func (p *Policy) askLocal(r *engine.Request, c *engine.Call) {
+	p.Local.Decide(r.Identity, c)
+	if c.Err == nil {
+		return
+	}
+	// Memory has no outages, so this does not lead back here.
+	p.Review(r, c, true, func(parts []*engine.Call) {
+		for _, part := range parts {
+			p.Local.Decide(r.Identity, part)
+		}
+	})
 }
 
 // otherQuotaPasses reports whether a quota that is at none of the positions lets the call through.

@@ -1,6 +1,8 @@
 package policy_test
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm/cell"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/engine/policy"
+	"github.com/cellproxy/cellproxy/internal/store/memory/keyspace"
 )
 
 func TestOnlyTheLimitsThatFailedAreWaived(t *testing.T) {
@@ -102,7 +105,9 @@ func (ruleWith) Labels(string) (domain, rule string)        { return "", "" }
 func (r ruleWith) OutageMode() (mode policy.Mode, set bool) { return policy.Mode(r), true }
 
 func TestALocalLimitCountsTheCallsThatAnotherModesQuotaLetsThrough(t *testing.T) {
-	hourly := func(burst int64) algorithm.Limit { return cell.Limit{Interval: int64(time.Hour), Burst: burst}.General() }
+	hourly := func(burst int64) algorithm.Limit {
+		return cell.Limit{Interval: int64(time.Hour), Burst: burst}.General()
+	}
 	for mode, want := range map[policy.Mode]int{policy.Allow: 3, policy.Local: 3, policy.Deny: 1} {
 		p, allowed := policy.New(policy.Local, 10), 0
 		for range 10 {
@@ -120,6 +125,33 @@ func TestALocalLimitCountsTheCallsThatAnotherModesQuotaLetsThrough(t *testing.T)
 		}
 		if allowed != want {
 			t.Errorf("with the large quota in mode %d, %d calls were allowed, want %d", mode, allowed, want)
+		}
+	}
+}
+
+func TestAKeyThatLocalStateHasNoRoomForDoesNotTurnTheOtherLimitsOff(t *testing.T) {
+	limit := cell.Limit{Interval: int64(time.Hour), Burst: 3}.General()
+	for _, allLocal := range []bool{true, false} {
+		p, got := policy.New(policy.Local, 2), ""
+		for _, user := range []string{"ada", "bob", "eve", "joe"} {
+			c := &engine.Call{FailsOpen: true}
+			c.Add("address", limit, 1)
+			c.Add(user, limit, 1)
+			if !allLocal {
+				c.Add("waived", limit, 1).Origin.Rule = ruleWith(policy.Allow)
+			}
+			r := &engine.Request{Calls: []*engine.Call{c}}
+			r.Fail(engine.Redis, engine.ErrOutage)
+			p.Apply(nil, r, func(engine.Credentials) bool { return true })
+			switch {
+			case errors.Is(c.Err, keyspace.ErrFull):
+				got += "full "
+			case c.Err == nil:
+				got += fmt.Sprint(c.Allowed(), " ")
+			}
+		}
+		if want := "true full full false "; got != want {
+			t.Errorf("with only local limits %v: got %q, want %q", allLocal, got, want)
 		}
 	}
 }
