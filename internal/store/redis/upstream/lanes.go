@@ -48,7 +48,8 @@ func (p *lanePool) get(id engine.Identity, asking bool) (*lane, error) {
 	}
 	l := p.lanes[key]
 	if l == nil {
-		if p.count(1) > s.up.MaxLanes {
+		// The gateways' calls have no other way to Redis, so clients must not be able to crowd them out.
+		if p.count(1) > s.up.MaxLanes && !id.Own {
 			p.count(-1)
 			return nil, errLanes
 		}
@@ -73,7 +74,8 @@ func (p *lanePool) sweep() {
 		if l.lastUsed.IsZero() {
 			l.lastUsed = time.Now()
 		}
-		if l.users.Load() == 0 && time.Since(l.lastUsed) > laneLifetime || l.server.ctx.Err() != nil {
+		unused := l.users.Load() == 0 && time.Since(l.lastUsed) > laneLifetime
+		if unused || l.server.ctx.Err() != nil {
 			delete(p.lanes, key)
 			p.count(-1)
 			l.close()

@@ -82,6 +82,16 @@ func TestLanesAreSharedCappedAndClosedWhenIdle(t *testing.T) {
 	}
 }
 
+// A gateway's call cannot go in place, and its error may be taken for permission.
+func TestClientsCannotTakeTheLaneThatGatewaysNeed(t *testing.T) {
+	u := started(t, Config{URL: testredis.Start(t).Addr, MaxLanes: 1})
+	for _, id := range []engine.Identity{{DB: 1}, u.Identity()} {
+		if c := throttle(u, id, "k"); c.Err != nil {
+			t.Errorf("%+v got %v", id, c.Err)
+		}
+	}
+}
+
 func TestAReplyIsLateOnlyIfItHasNotReachedTheSocket(t *testing.T) {
 	u := started(t, Config{URL: testredis.Start(t).Addr})
 	for _, tt := range []struct {
