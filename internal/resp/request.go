@@ -44,6 +44,8 @@ type Requests struct {
 	buffer
 	// MaxBulk is the longest argument that is not a ProtocolError.
 	MaxBulk int64
+	// MaxHeld starts as the constant of that name.
+	MaxHeld int32
 	// SignedIn, if set, is asked before a request is read that is too large for a
 	// client that has not. Earlier Requests are still valid then.
 	SignedIn func() (bool, error)
@@ -57,7 +59,7 @@ type span struct{ from, to int32 }
 // NewRequests calls before each time that it is about to wait for src. Earlier
 // Requests are valid until before returns.
 func NewRequests(src io.Reader, before func() error) *Requests {
-	return &Requests{buffer: buffer{src: src, before: before}, MaxBulk: math.MaxInt64 - 2}
+	return &Requests{buffer: buffer{src: src, before: before}, MaxBulk: math.MaxInt64 - 2, MaxHeld: MaxHeld}
 }
 
 // Next returns the next request. It parses each byte once, however the bytes arrive.
@@ -96,7 +98,7 @@ func (r *Requests) Next() (*Request, error) {
 		if err != nil {
 			return nil, err
 		}
-		if size > int64(MaxHeld-from) {
+		if size > int64(r.MaxHeld)-int64(from) {
 			break
 		}
 		// Like Redis, this skips the two bytes after a bulk unseen.

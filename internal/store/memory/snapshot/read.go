@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -52,7 +51,7 @@ func read(file *io.SectionReader, store *memory.Store, now time.Time) (contents,
 	if err != nil {
 		return contents{}, err
 	}
-	r := &reader{commands: commands{src: bufio.NewReaderSize(body, flushSize)}, store: store, now: now}
+	r := &reader{commands: newCommands(body), store: store, now: now}
 	err = r.readAll()
 	if err != nil && !errors.As(err, new(versionError)) {
 		err = fmt.Errorf("cannot be read at command %d: %w", r.count, err)
