@@ -38,12 +38,11 @@ type leased struct {
 }
 
 func (l *leased) DecideCall(ctx context.Context, c *engine.Call) {
-	calls := []*engine.Call{c}
-	if !c.Leasable || !lease.Covers(c) {
+	if !lease.Covers(c) {
 		l.Decider.DecideCall(ctx, c)
-		l.table.ForgetOutdated(engine.Identity{}, calls)
+		engine.ForgetOutdated(l.table, engine.Identity{}, c)
 		return
 	}
 	ask := func([]*engine.Call) { l.Decider.DecideCall(ctx, c) }
-	l.table.Decide(engine.Identity{}, calls, ask, ctx.Done())
+	l.table.Decide(engine.Identity{}, []*engine.Call{c}, ask, ctx.Done())
 }

@@ -11,8 +11,6 @@ func (c *Charge) Frees() bool { return c.SignedCost() < 0 || c.Limit.Algorithm =
 
 // LocalAnswers is what a step keeps in order to answer for keys without the store.
 type LocalAnswers interface {
-	// Empty reports that there is surely nothing to drop. It is cheap.
-	Empty() bool
 	// Drop is for a key that the store has changed. It drops every user's answers.
 	Drop(db int, key string)
 	// DropOwn drops one user's answers, and so needs no right to the key.
@@ -28,5 +26,19 @@ func Forget(local LocalAnswers, id Identity, key string, err error) {
 		local.Drop(id.DB, key)
 	case errors.Is(err, ErrOutage):
 		local.DropOwn(id, key)
+	}
+}
+
+// ForgetOutdated drops the local answers that these calls have made wrong: a denial
+// after a refund or a reset, and tokens in hand after an overdraft.
+func ForgetOutdated(local LocalAnswers, id Identity, calls ...*Call) {
+	for _, c := range calls {
+		for i := range c.Charges {
+			charge := &c.Charges[i]
+			overdraws := charge.Force && charge.Verdict.Denied
+			if !c.Peek && (charge.Frees() || overdraws) {
+				Forget(local, id, charge.Key, c.Err)
+			}
+		}
 	}
 }

@@ -105,7 +105,7 @@ func partsOf(whole *Call) []*Call {
 	calls, parts := make([]Call, len(charges)), make([]*Call, len(charges))
 	for i := range parts {
 		charges[i].Shadow, charges[i].Quota = false, false // the whole call applies those
-		calls[i] = Call{Charges: charges[i : i+1 : i+1], Options: whole.Options, Leasable: whole.Leasable}
+		calls[i] = Call{Charges: charges[i : i+1 : i+1], Options: whole.Options}
 		parts[i] = &calls[i]
 	}
 	return parts

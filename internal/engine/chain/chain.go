@@ -40,15 +40,27 @@ func (c *Chain) DecideIn(store engine.Store, r *engine.Request) {
 	all := r.Calls
 	if r.Calls = needingStore(all); len(r.Calls) > 0 {
 		store.Decide(r)
-		if c.Policy != nil {
-			c.Policy.Apply(store, r, c.Trusted)
-		}
 	}
 	c.conclude(store, r, all)
 }
 
-// conclude takes a request that has only its calls for the store, and gives it all of them back.
+// Finish is for calls that have their verdicts or errors already, because their door
+// ran them on a client's own connection. It takes them through the steps after the store.
+func (c *Chain) Finish(r *engine.Request) {
+	all := r.Calls
+	r.Calls = needingStore(all)
+	if c.Leases != nil {
+		engine.ForgetOutdated(c.Leases, r.Identity, r.Calls...)
+	}
+	c.conclude(c.Store, r, all)
+}
+
+// conclude runs the steps after the store. It takes a request that has only its calls for
+// the store, and gives it all of them back.
 func (c *Chain) conclude(store engine.Store, r *engine.Request, all []*engine.Call) {
+	if c.Policy != nil {
+		c.Policy.Apply(store, r, c.Trusted)
+	}
 	if c.Decided != nil {
 		for _, call := range r.Calls {
 			c.Decided(call)
@@ -61,23 +73,10 @@ func (c *Chain) conclude(store engine.Store, r *engine.Request, all []*engine.Ca
 	c.Meter.Count(r)
 }
 
-// Finish is for calls that have their verdicts or errors already, because their door
-// ran them on a client's own connection. It takes them through the steps after the store.
-func (c *Chain) Finish(r *engine.Request) {
-	all := r.Calls
-	r.Calls = needingStore(all)
-	if c.Leases != nil {
-		c.Leases.ForgetOutdated(r.Identity, r.Calls)
-	}
-	if c.Policy != nil {
-		c.Policy.Apply(c.Store, r, c.Trusted)
-	}
-	c.conclude(c.Store, r, all)
-}
-
 // HoldsAnswers reports whether a step may have state of its own for some key. It is cheap.
+// The Leases always may, since they can gain an answer while a deletion is on its way.
 func (c *Chain) HoldsAnswers() bool {
-	return c.Policy != nil && !c.Policy.Local.Empty() || c.Leases != nil && !c.Leases.Empty()
+	return c.Leases != nil || c.Policy != nil && !c.Policy.Local.Empty()
 }
 
 // Forget drops that state for keys that a caller has tried to delete. err is how that ended.

@@ -37,8 +37,7 @@ func (e *entry) count(cost int64, now, interval time.Duration) {
 }
 
 // blockSize is how many tokens to ask the store for on top of a charge, for later calls:
-// nothing for a cold key, and
-// otherwise enough for a whole number of such charges.
+// nothing for a cold key, and otherwise enough for a whole number of such charges.
 func (e *entry) blockSize(c *cell.Charge) int64 {
 	if e.calls[0]+e.calls[1] < hotCalls {
 		return 0
@@ -68,7 +67,7 @@ func (e *entry) deny(ch *cell.Charge, now time.Duration, res *cell.Result) bool 
 	}
 	*res = e.estimate(ch, now)
 	res.Remaining = min(res.Remaining, e.deniedCost-1)
-	res.RetryAfter = max(e.deniedUntil-now, e.retryAfter(ch, ch.Cost)-(now-e.seenAt))
+	res.RetryAfter = max(e.deniedUntil-now, e.retryAfter(ch)-(now-e.seenAt))
 	return true
 }
 
@@ -82,26 +81,24 @@ func (e *entry) estimate(ch *cell.Charge, now time.Duration) cell.Result {
 	}
 }
 
-// retryAfter is how long after seenAt the store has room for cost.
-func (e *entry) retryAfter(ch *cell.Charge, cost int64) time.Duration {
-	return e.seen.ResetAfter - time.Duration(ch.Tolerance()-cost*ch.Interval)
+// retryAfter is how long after seenAt the store has room for the charge.
+func (e *entry) retryAfter(ch *cell.Charge) time.Duration {
+	return e.seen.ResetAfter - time.Duration(ch.Tolerance()-ch.Cost*ch.Interval)
 }
 
 // update takes in the store's answer to c, which was asked no earlier than asked.
 func (e *entry) update(c *engine.Call, asked, interval time.Duration) {
 	charge, res := c.GCRA(0), c.Result()
-	ch := &charge
 	e.seen, e.seenAt = res, asked
+	// A block that came short has emptied the bucket, and that is as good as a denial.
+	emptied := res.Extra < charge.Extra && res.Remaining < charge.Cost
+	if !res.Allowed || emptied {
+		e.deniedUntil = asked + min(max(e.retryAfter(&charge), interval/minDenialShare), interval)
+		e.deniedCost = charge.Cost
+	}
 	if res.Extra > 0 {
 		e.tokens, e.expires = res.Extra, asked+interval
-	}
-	// A block that came short has emptied the bucket, and that is as good as a denial.
-	if !res.Allowed || res.Extra < ch.Extra && res.Remaining < ch.Cost {
-		e.deniedUntil = asked + min(max(e.retryAfter(ch, ch.Cost), interval/minDenialShare), interval)
-		e.deniedCost = ch.Cost
-	}
-	if res.Extra > 0 {
-		res = e.estimate(ch, asked)
+		res = e.estimate(&charge, asked)
 		res.Allowed = true
 		res.SetVerdict(&c.Charges[0].Verdict)
 	}

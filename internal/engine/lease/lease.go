@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// A Table knows at most twice MaxKeys keys, of at most MaxKeyLength bytes.
-	MaxKeys      = 1 << 15
-	MaxKeyLength = 1 << 10
+	// A Table knows at most twice maxKeys keys, of at most maxKeyLength bytes.
+	maxKeys      = 1 << 15
+	maxKeyLength = 1 << 10
 
 	hotCalls       = 8  // a key is hot with this many calls in this interval and the last
 	demandShare    = 4  // a block is at most this fraction of an interval's demand
@@ -42,16 +42,12 @@ func New(interval time.Duration) *Table {
 
 // Covers reports whether a Table may answer c.
 func Covers(c *engine.Call) bool {
-	if len(c.Charges) != 1 || !c.PlainGCRA() || c.Options != (engine.Options{}) {
+	if !c.Leasable || len(c.Charges) != 1 || !c.PlainGCRA() || c.Options != (engine.Options{}) {
 		return false
 	}
 	charge := &c.Charges[0]
-	return charge.Cost > 0 && charge.Cost <= charge.Limit.Capacity && len(charge.Key) <= MaxKeyLength
+	return charge.Cost > 0 && charge.Cost <= charge.Limit.Capacity && len(charge.Key) <= maxKeyLength
 }
-
-// Empty implements engine.LocalAnswers. A Table can gain an answer while a deletion
-// is on its way, so it never says that it is.
-func (*Table) Empty() bool { return false }
 
 // Drop implements engine.LocalAnswers.
 func (t *Table) Drop(db int, key string) {
@@ -116,8 +112,9 @@ func (t *Table) answerLocally(b *batch, db int, user string, first bool) (now ti
 		}
 		// A block on its way may hold what the store has since denied.
 		waits := first && e.refill != nil
+		answered := e.spend(&charge, now, &res) || !waits && e.deny(&charge, now, &res)
 		switch {
-		case e.spend(&charge, now, &res) || !waits && e.deny(&charge, now, &res):
+		case answered:
 			c.Source, c.Err = engine.Lease, nil
 			res.SetVerdict(&c.Charges[0].Verdict)
 			continue
@@ -158,7 +155,7 @@ func (t *Table) ask(b *batch, asked time.Duration, store func([]*engine.Call)) {
 
 // entry finds or makes an entry, and keeps it in the young generation.
 func (t *Table) entry(at dbKey, v userLimit, now time.Duration) *entry {
-	if now-t.youngSince > 2*t.interval || t.young.added >= MaxKeys {
+	if now-t.youngSince > 2*t.interval || t.young.added >= maxKeys {
 		t.young, t.old, t.youngSince = newGeneration(), t.young, now
 	}
 	e := t.young.find(at, v)

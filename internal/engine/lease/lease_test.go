@@ -12,7 +12,7 @@ import (
 )
 
 func hourly(key string, burst int64) *engine.Call {
-	c := new(engine.Call)
+	c := &engine.Call{Leasable: true}
 	c.Add(key, cell.Limit{Interval: int64(time.Hour), Burst: burst}.General(), 1)
 	return c
 }
@@ -64,18 +64,18 @@ func TestTokensAndDenialsAreForOneUserDatabaseKeyAndLimit(t *testing.T) {
 
 func TestStateIsBoundedAndKeepsAHotKey(t *testing.T) {
 	table, hot := New(time.Hour), new(bucket)
-	for i := range 3 * MaxKeys {
+	for i := range 3 * maxKeys {
 		decide(table, engine.Identity{}, hourly(strconv.Itoa(i), 5), new(bucket).decide)
 		if i%1000 == 0 {
 			if local := decide(table, engine.Identity{}, hourly("hot", 1), hot.decide); local != (i >= 2000) {
 				t.Fatalf("after %d other keys, local is %v", i, local)
 			}
 		}
-		if held := len(table.young.byKey) + len(table.old.byKey); held > 2*MaxKeys {
+		if held := len(table.young.byKey) + len(table.old.byKey); held > 2*maxKeys {
 			t.Fatalf("%d keys are held", held)
 		}
 	}
-	if Covers(hourly(strings.Repeat("k", MaxKeyLength+1), 5)) {
+	if Covers(hourly(strings.Repeat("k", maxKeyLength+1), 5)) {
 		t.Error("a long key would be held")
 	}
 }

@@ -69,7 +69,7 @@ func (p *Policy) Review(r *engine.Request, c *engine.Call, mayAnswer bool, decid
 	switch {
 	case c.Admin != nil: // it keeps any error, since an answer would pass for the store's
 		if c.Err == nil || mayAnswer {
-			p.forgetFreed(r.Identity, c)
+			engine.ForgetOutdated(p.Local, r.Identity, c)
 		}
 	case c.Err == nil:
 		p.giveBack(r.Identity, c)
@@ -113,15 +113,6 @@ func IsBadKey(err error) bool {
 }
 
 var keyErrors = []error{cell.ErrNotArrival, cell.ErrWrongType, keyspace.ErrFull, keyspace.ErrKeyTooLong}
-
-// forgetFreed drops the local state of the keys that a call resets.
-func (p *Policy) forgetFreed(id engine.Identity, c *engine.Call) {
-	for i := range c.Charges {
-		if charge := &c.Charges[i]; charge.Frees() && !c.Peek {
-			engine.Forget(p.Local, id, charge.Key, c.Err)
-		}
-	}
-}
 
 // giveBack repeats, on the local state, the refunds and releases that the store has
 // taken. A store that refuses writes still takes those that find nothing to change,

@@ -3,20 +3,20 @@ package top
 import "strings"
 
 const (
-	// Capacity is how many keys a summary tracks at once.
-	Capacity = 4096
+	// capacity is how many keys a summary tracks at once.
+	capacity = 4096
 	// MaxKeyBytes is how much of a key is kept. A longer one is shown with "..." after that.
 	MaxKeyBytes = 256
 
-	indexSize = 4 * Capacity // a power of two, and sparse so that most probes end at once
+	indexSize = 4 * capacity // a power of two, and sparse so that most probes end at once
 )
 
 // A summary finds the frequent keys of a stream in fixed memory, by the method of
 // Misra and Gries. Each denial adds one to its key's weight. When a new key finds
 // no room, it and all the others lose one, and those left with none are dropped.
 //
-// Each such round takes away Capacity + 1 of the n denials added, and costs a key at
-// most one. So a count is never too high, and at most n / (Capacity + 1) too low.
+// Each such round takes away capacity + 1 of the n denials added, and costs a key at
+// most one. So a count is never too high, and at most n / (capacity + 1) too low.
 type summary struct {
 	counters []counter
 	// text has the counters' keys, in the same order.
@@ -38,7 +38,7 @@ type counter struct {
 }
 
 func newSummary() *summary {
-	return &summary{counters: make([]counter, 0, Capacity), text: make([]byte, 0, Capacity*MaxKeyBytes)}
+	return &summary{counters: make([]counter, 0, capacity), text: make([]byte, 0, capacity*MaxKeyBytes)}
 }
 
 func (s *summary) add(owner scope, hash uint64, key string) {
@@ -49,7 +49,7 @@ func (s *summary) add(owner scope, hash uint64, key string) {
 		c.weight++
 		return
 	}
-	if len(s.counters) == Capacity {
+	if len(s.counters) == capacity {
 		s.makeRoom()
 		return
 	}

@@ -41,10 +41,6 @@ type period struct {
 	ends  time.Duration // since the epoch
 	keys  *summary
 	rules map[ruleID]*DenyingRule
-
-	// A flood is mostly one rule's, and so needs no look-up.
-	lastID   ruleID
-	lastRule *DenyingRule
 }
 
 type ruleID struct {
@@ -110,18 +106,18 @@ func (t *Tracker) periodAt(now time.Duration) *period {
 func (p *period) countRule(owner scope, charge *engine.Charge) {
 	id := ruleID{scope: owner}
 	id.domain, id.rule = charge.Origin.Rule.Labels("")
-	if p.lastRule == nil || id != p.lastID {
-		if p.rules[id] == nil && len(p.rules) < maxRules {
-			p.rules[id] = new(DenyingRule)
+	counts := p.rules[id]
+	if counts == nil {
+		if len(p.rules) == maxRules {
+			return
 		}
-		p.lastID, p.lastRule = id, p.rules[id]
+		counts = new(DenyingRule)
+		p.rules[id] = counts
 	}
-	switch {
-	case p.lastRule == nil:
-	case charge.Shadow:
-		p.lastRule.ShadowDenials++
-	default:
-		p.lastRule.Denials++
+	if charge.Shadow {
+		counts.ShadowDenials++
+	} else {
+		counts.Denials++
 	}
 }
 

@@ -73,7 +73,7 @@ func TestCountsAreWithinTheDocumentedError(t *testing.T) {
 			}
 		}
 		for key, want := range truth {
-			if counts[key] < want-n/(Capacity+1) {
+			if counts[key] < want-n/(capacity+1) {
 				t.Fatalf("seed %d: %q has %d of its %d denials", seed, key, counts[key], want)
 			}
 		}
@@ -146,7 +146,7 @@ func TestOnlyRefusalsCount(t *testing.T) {
 func TestMemoryIsFixed(t *testing.T) {
 	tracker, long := New(), strings.Repeat("k", MaxKeyBytes)
 	var calls []*engine.Call
-	for i := range 3 * Capacity {
+	for i := range 3 * capacity {
 		calls = append(calls, byRule(strconv.Itoa(i), long+strconv.Itoa(i), false))
 	}
 	tracker.deny(anyone, 0, calls...)
