@@ -24,15 +24,15 @@ func (d *Dismissal) Error() string { return d.Reason }
 
 // The ways for a connection to end that both backends know.
 var (
-	ErrQuit       = errors.New("quit")
-	ErrMaxClients = &Dismissal{"max_clients", "ERR max number of clients reached: raise cellproxy's limit on open files, or its --max-clients"}
-	ErrProtected  = &Dismissal{"protected_mode", "DENIED cellproxy is in protected mode: it serves other hosts only where a password " +
+	ErrQuit      = errors.New("quit")
+	ErrProtected = &Dismissal{"protected_mode", "DENIED cellproxy is in protected mode: it serves other hosts only where a password " +
 		"stands before the data. Set one in Redis (for the embedded store, with CELLPROXY_PASSWORD or --password-file), " +
 		"require client certificates with --tls-client-ca, or, on a network that you trust, start it with --unprotected"}
 	// ErrHTTP is for a request that a web page could have made a browser send.
 	ErrHTTP = &Dismissal{Reason: "http_request"}
 
-	errPanic = &Dismissal{Reason: "panic"}
+	errMaxClients = &Dismissal{"max_clients", "ERR max number of clients reached: raise cellproxy's limit on open files, or its --max-clients"}
+	errPanic      = &Dismissal{Reason: "panic"}
 )
 
 // ProtocolError is the Dismissal for input that Redis would refuse.

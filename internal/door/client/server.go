@@ -99,14 +99,14 @@ func (s *Server) refuse(c *Conn) {
 	select {
 	case s.refusals <- struct{}{}:
 		s.tasks.Go(func() {
-			c.end(ErrMaxClients)
+			c.end(errMaxClients)
 			<-s.refusals
 		})
 	default:
 		if s.TLS == nil {
-			c.Out.WriteNow(redcon.AppendError(nil, ErrMaxClients.Reply))
+			c.Out.WriteNow(redcon.AppendError(nil, errMaxClients.Reply))
 		}
-		s.Metrics.ClientsClosed.WithLabelValues(ErrMaxClients.Reason).Inc()
+		s.Metrics.ClientsClosed.WithLabelValues(errMaxClients.Reason).Inc()
 		_ = c.Out.Close()
 	}
 }

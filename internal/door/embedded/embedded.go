@@ -115,7 +115,7 @@ func (b *backend) serveOther(name string, isLimiter bool, args []string) error {
 	cmd, known := find(name)
 	var misuse string
 	if name == "client" && len(args) > 1 {
-		misuse, _ = session.ClientMisuse(args)
+		misuse = session.ClientMisuse(args)
 	}
 	switch {
 	case name == "post" || name == "host:":
@@ -130,7 +130,7 @@ func (b *backend) serveOther(name string, isLimiter bool, args []string) error {
 			"limiter keys. For the others, put a Redis behind cellproxy with --upstream")
 	case known && !session.FitsArity(cmd.arity, len(args)):
 		b.refuse(name, session.WrongArity(name))
-	case len(misuse) > 0:
+	case misuse != "":
 		b.reject(misuse)
 	case b.session.Auth != session.Authenticated && !cmd.open:
 		b.refuse(name, session.NoAuth)

@@ -25,7 +25,7 @@ func (r *receiver) answerCall(p *pendingReply) error {
 	body, refusal := upstream.ScriptReply(frame)
 	switch {
 	case len(c.Charges) == 0:
-		if r.comesBeforeArguments(p, refusal) {
+		if refusal != nil && r.comesBeforeArguments(p, refusal) {
 			c.Err = r.refusalForClient(refusal)
 		}
 	case refusal == nil:
@@ -55,10 +55,10 @@ func (r *receiver) standsAlone(p *pendingReply) bool {
 // comesBeforeArguments reports whether Redis would have said this before it ran a
 // module's command, and so before any word on that command's arguments.
 func (r *receiver) comesBeforeArguments(p *pendingReply, refusal error) bool {
-	if refusal == nil || !r.standsAlone(p) {
-		return refusal != nil
+	if !r.standsAlone(p) || rediserr.HasCode(refusal, "READONLY") {
+		return true
 	}
-	return rediserr.HasCode(refusal, "READONLY") || !rediserr.Misrouted(refusal) && !errors.Is(refusal, engine.ErrOutage)
+	return !rediserr.Misrouted(refusal) && !errors.Is(refusal, engine.ErrOutage)
 }
 
 // afterRefusal gives a call to the lanes if it has surely not run, and they may reach its key.

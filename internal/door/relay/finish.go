@@ -17,7 +17,9 @@ func (s *sender) beforeBlocking() {
 	sent := &s.unconfirmed
 	sent.blocker = s.nextFlush()
 	mayBeSignedIn := s.session().Auth != session.Unauthenticated || s.due(sent.signIn)
-	if s.progress.known.ID != "" || sent.askedID || sent.inMulti || sent.modifiesNext || !mayBeSignedIn {
+	askedAlready := s.progress.known.ID != "" || sent.askedID
+	wouldInterfere := sent.inMulti || sent.modifiesNext
+	if askedAlready || wouldInterfere || !mayBeSignedIn {
 		return
 	}
 	sent.askedID = true
@@ -45,7 +47,7 @@ func (s *sender) Finish(cause error) {
 // or else waited for. It reports false if the client leaves meanwhile.
 func (s *sender) finishWithClient(dismissed bool) bool {
 	tryAgain, triedID := true, ""
-	return s.awaitLastReplies(func(silentFor time.Duration) (giveUp bool) {
+	return s.awaitOrGiveUp(s.allDelivered, pollPeriod, func(silentFor time.Duration) (giveUp bool) {
 		blocked := s.due(s.unconfirmed.blocker)
 		// The reply to CLIENT ID can come at any time, since it waits behind earlier commands.
 		learnedID := s.progress.known.ID != triedID
@@ -62,7 +64,7 @@ func (s *sender) finishWithClient(dismissed bool) bool {
 // reading, so Redis is shown the end of the stream only where it may be blocked:
 // it must then not hand an element to nobody.
 func (s *sender) finishWithoutClient() {
-	s.awaitLastReplies(func(silentFor time.Duration) (giveUp bool) {
+	s.awaitOrGiveUp(s.allDelivered, pollPeriod, func(silentFor time.Duration) (giveUp bool) {
 		if s.due(s.unconfirmed.blocker) || s.framing != betweenRequests || silentFor > blockedAfter {
 			s.redis.CloseWrite()
 		}
@@ -70,20 +72,4 @@ func (s *sender) finishWithoutClient() {
 	})
 }
 
-// awaitLastReplies reports whether they all came. Until they have, it calls check
-// with the time for which Redis has been silent.
-func (s *sender) awaitLastReplies(check func(silentFor time.Duration) (giveUp bool)) bool {
-	done := func() bool { return s.progress.phase == idle || s.progress.phase == ended }
-	ticker := time.NewTicker(pollPeriod)
-	defer ticker.Stop()
-	s.redis.mailbox.read(&s.progress)
-	for reads, since := s.progress.reads, time.Now(); !done(); s.redis.mailbox.await(&s.progress, done, ticker.C) {
-		if s.progress.reads != reads || s.client.Out.Behind() {
-			reads, since = s.progress.reads, time.Now()
-		}
-		if check(time.Since(since)) {
-			return false
-		}
-	}
-	return true
-}
+func (s *sender) allDelivered() bool { return s.progress.phase == idle }

@@ -104,18 +104,15 @@ func (s *sender) awaitRepliesEvenIfBlocked() error {
 	if all, err := s.awaitReplies(); all || err != nil {
 		return err
 	}
-	ticker := time.NewTicker(pollPeriod)
-	defer ticker.Stop()
-	for !s.redis.mailbox.await(&s.progress, s.noneDue, ticker.C) {
-		held, err := s.client.ReadAhead(maxBytes)
-		if err != nil {
-			return err
+	var err error
+	s.awaitOrGiveUp(s.noneDue, pollPeriod, func(time.Duration) (giveUp bool) {
+		var held int
+		if held, err = s.client.ReadAhead(maxBytes); err == nil && held >= maxBytes {
+			err = errTooManyPending
 		}
-		if held >= maxBytes {
-			return errTooManyPending
-		}
-	}
-	return nil
+		return err != nil
+	})
+	return err
 }
 
 // awaitWhileRedisSends reports whether done came to hold, or the connection ended,
@@ -126,12 +123,24 @@ func (s *sender) awaitWhileRedisSends(done func() bool) bool {
 		s.client.Out.Lift(true)
 		defer s.client.Out.Lift(false)
 	}
-	ticker := time.NewTicker(blockedAfter)
+	return s.awaitOrGiveUp(done, blockedAfter/4, func(silentFor time.Duration) (giveUp bool) { return silentFor > blockedAfter })
+}
+
+// awaitOrGiveUp reports whether done came to hold, or the connection ended. Until then it calls
+// check, at once and after each period, with the time for which Redis has been silent.
+func (s *sender) awaitOrGiveUp(done func() bool, period time.Duration, check func(silentFor time.Duration) (giveUp bool)) bool {
+	ticker := time.NewTicker(period)
 	defer ticker.Stop()
-	for reads := s.progress.reads; !s.redis.mailbox.await(&s.progress, done, ticker.C); reads = s.progress.reads {
-		if s.progress.reads == reads && !s.client.Out.Behind() {
+	s.redis.mailbox.read(&s.progress)
+	reads, since := s.progress.reads, time.Now()
+	for !done() && s.progress.phase != ended {
+		if s.progress.reads != reads || s.client.Out.Behind() {
+			reads, since = s.progress.reads, time.Now()
+		}
+		if check(time.Since(since)) {
 			return false
 		}
+		s.redis.mailbox.await(&s.progress, done, ticker.C)
 	}
 	return true
 }

@@ -128,7 +128,9 @@ func (s *sender) addLaneCall(limiter *command.Command) error {
 	waiting.positions = append(waiting.positions, position{len(out.request), len(out.replies), limiter})
 	out.mergeFrom, s.unconfirmed.callsInPlace = len(out.replies), 0
 	// A report can be large, so such calls do not pile up.
-	if calls := waiting.list(); len(calls) < batch.MaxJobWeight && (calls[len(calls)-1].Admin == nil || limiter.Overrides) {
+	calls := waiting.list()
+	isReport := calls[len(calls)-1].Admin != nil && !limiter.Overrides
+	if len(calls) < batch.MaxJobWeight && !isReport {
 		return nil
 	}
 	return s.Flush()

@@ -107,12 +107,13 @@ func (r *receiver) relayReply(p *pendingReply, first byte) error {
 	if p.script != nil && first != '-' {
 		r.door.Scripts.Remember(*p.script)
 	}
+	alwaysEdited := p.edit != nil && p.kind != editedIfError
 	switch {
 	case p.kind == signInReply:
 		return r.rewriteSignIn(p)
 	case p.kind == callReply:
 		return r.answerCall(p)
-	case first == '-' || p.edit != nil && p.kind != editedIfError:
+	case first == '-' || alwaysEdited:
 		return r.rewrite(p)
 	}
 	return r.in.Pass(r.outputFor(p))

@@ -96,7 +96,8 @@ func (s *sender) callScript(req *resp.Request, script string, alias *appscript.A
 // scriptRan reports whether an error is a script's own, so that Redis has the script.
 func scriptRan(reply rediserr.Reply) bool {
 	refused := rediserr.HasCode(reply, "NOAUTH", "NOPERM", "NOSCRIPT") || rediserr.Misrouted(reply) || errors.Is(reply, engine.ErrOutage)
-	return !refused && !strings.HasPrefix(string(reply), "ERR Error compiling") && !strings.HasPrefix(string(reply), "ERR Can't execute")
+	neverBegan := strings.HasPrefix(string(reply), "ERR Error compiling") || strings.HasPrefix(string(reply), "ERR Can't execute")
+	return !refused && !neverBegan
 }
 
 func (s *sender) handleScript(req *resp.Request) error {

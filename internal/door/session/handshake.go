@@ -96,20 +96,20 @@ var clientArities = map[string]int{
 }
 
 // ClientMisuse is the error, if any, that a CLIENT command gets before it runs or is queued.
-func ClientMisuse(args []string) (text string, misused bool) {
+func ClientMisuse(args []string) string {
 	sub := strings.ToLower(args[1])
 	switch arity, known := clientArities[sub]; {
 	case !known:
-		return "ERR unknown subcommand '" + Clip(args[1]) + "': it needs a Redis behind cellproxy, at --upstream", true
+		return "ERR unknown subcommand '" + Clip(args[1]) + "': it needs a Redis behind cellproxy, at --upstream"
 	case !FitsArity(arity, len(args)):
-		return WrongArity("client|" + sub), true
+		return WrongArity("client|" + sub)
 	}
-	return "", false
+	return ""
 }
 
 func (s *State) client(h Host, args []string) resp.Value {
-	if text, misused := ClientMisuse(args); misused {
-		return resp.Error(text)
+	if misuse := ClientMisuse(args); misuse != "" {
+		return resp.Error(misuse)
 	}
 	sub, topic := strings.ToLower(args[1]), SettingTopic(args)
 	isSwitch := sub == "no-evict" || sub == "no-touch" || sub == "tracking"
