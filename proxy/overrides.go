@@ -23,10 +23,8 @@ func (s *Server) followOverrides() {
 	if s.envoy != nil {
 		key = s.envoy.Rules.KeyPrefix + key
 	}
-	s.follower = follow.New(s.upstream.RedisAs(func() engine.Credentials { return s.upstream.Identity().Credentials }), key, s.config.Log)
-	s.engine.Overrides = func(caller engine.Credentials) override.Store {
-		return s.follower.As(s.upstream.RedisAs(func() engine.Credentials { return caller }))
-	}
+	s.follower = follow.New(s.upstream.RedisAs(s.upstream.Identity().Credentials), key, s.config.Log)
+	s.engine.Overrides = func(caller engine.Credentials) override.Store { return s.follower.As(s.upstream.RedisAs(caller)) }
 	s.engine.ScanKeys = s.upstream.ScanKeys
 	s.useOverrides(&s.follower.Table)
 }

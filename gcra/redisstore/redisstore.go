@@ -68,14 +68,14 @@ func (s *store) decide(ctx context.Context, c *engine.Call) {
 	}
 	for range 3 {
 		s.send(ctx, c)
-		switch apart := rediserr.HasCode(c.Err, "TRYAGAIN", "CROSSSLOT"); {
-		case apart && len(c.Charges) > 1:
-			gocall.Split(ctx, s.decide, c) // a migrating slot takes keys only one at a time
-			return
-		case apart: // the key expired in a migrating slot, and will now be sent on
-		default:
+		if !rediserr.HasCode(c.Err, "TRYAGAIN", "CROSSSLOT") {
 			return
 		}
+		if len(c.Charges) > 1 {
+			gocall.Split(ctx, s.decide, c) // a migrating slot takes keys only one at a time
+			return
+		}
+		// The key expired in a migrating slot, and will now be sent on.
 	}
 }
 

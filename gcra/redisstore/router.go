@@ -24,8 +24,8 @@ type router struct {
 	// slotted says that the one address of a plain client keeps a script to one slot.
 	slotted atomic.Bool
 
-	mu     sync.RWMutex
-	queues map[*redis.Client]*batch.Queue
+	queues     sync.Map // by the server's *redis.Client
+	queuesMade atomic.Int64
 }
 
 const (
@@ -38,7 +38,7 @@ const (
 )
 
 func newRouter(client redis.UniversalClient) *router {
-	r := &router{client: client, queues: map[*redis.Client]*batch.Queue{}}
+	r := &router{client: client}
 	switch client.(type) {
 	case *redis.Client:
 		r.group = func(key string) uint64 {
@@ -98,25 +98,18 @@ func (r *router) queue(key string) (*batch.Queue, error) {
 	if server == nil {
 		return r.newQueue(r.client), err // which it shares with no call for another server
 	}
+	if q, ok := r.queues.Load(server); ok {
+		return q.(*batch.Queue), nil
+	}
+	if r.queuesMade.Add(1)%maxQueues == 0 {
+		r.queues.Clear()
+	}
 	via := r.client // a cluster client follows redirects
 	if _, ok := via.(*redis.Ring); ok {
 		via = server
 	}
-	r.mu.RLock()
-	q := r.queues[server]
-	r.mu.RUnlock()
-	if q != nil {
-		return q, nil
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.queues) >= maxQueues {
-		clear(r.queues)
-	}
-	if r.queues[server] == nil {
-		r.queues[server] = r.newQueue(via)
-	}
-	return r.queues[server], nil
+	q, _ := r.queues.LoadOrStore(server, r.newQueue(via))
+	return q.(*batch.Queue), nil
 }
 
 // Together reports whether one script call can have all of the call's keys.

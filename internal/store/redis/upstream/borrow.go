@@ -1,11 +1,13 @@
 package upstream
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/engine"
+	"github.com/cellproxy/cellproxy/internal/override"
 	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
@@ -31,8 +33,12 @@ type spareConn struct {
 }
 
 // borrow gives use a connection that has signed in as id. If asking is set, each command follows an ASKING.
-func (p *spareConns) borrow(id engine.Identity, asking bool, use func(ask func(args ...string) ([]string, error)) error) error {
+// If Redis turns the connection away, the error is its reply.
+func (p *spareConns) borrow(id engine.Identity, asking bool, use func(override.Conn) error) error {
 	c, err := p.take(id)
+	if refusal, refused := errors.AsType[*Refusal](err); refused {
+		return refusal.Reply
+	}
 	if err != nil {
 		return err
 	}

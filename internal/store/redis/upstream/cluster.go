@@ -83,7 +83,8 @@ func (p *clusterPoller) choose() *Node {
 // apply takes on the map that a node has given, and returns the wait for the next poll.
 func (p *clusterPoller) apply(members []member) time.Duration {
 	// A node that was reset or forgotten knows only itself.
-	if len(members) == 0 || len(p.addrs) > 1 && !slices.ContainsFunc(members, func(m member) bool { return len(m.slots) > 0 }) {
+	knowsSlots := slices.ContainsFunc(members, func(m member) bool { return len(m.slots) > 0 })
+	if len(members) == 0 || len(p.addrs) > 1 && !knowsSlots {
 		return urgentPeriod
 	}
 	pause := pollPeriod

@@ -14,16 +14,17 @@ import (
 	"github.com/cellproxy/cellproxy/internal/store/redis/rediserr"
 )
 
-// RedisAs returns a way to send commands with some credentials, which it asks for each time.
-func (u *Upstream) RedisAs(credentials func() engine.Credentials) override.Redis {
+// RedisAs returns a way to send commands with some credentials. The proxy's own are
+// read again each time, since their password may have been renewed.
+func (u *Upstream) RedisAs(credentials engine.Credentials) override.Redis {
 	return func(_ context.Context, key string, use func(override.Conn) error) error {
 		const maxRedirects = 3
-		id, node, asking := engine.Identity{Credentials: credentials()}, u.Owner(key), false
+		id, node, asking := engine.Identity{Credentials: credentials}, u.Owner(key), false
+		if id.Own {
+			id = u.Identity()
+		}
 		for try := 0; node != nil; try++ {
-			err := node.spare.borrow(id, asking, func(ask func(...string) ([]string, error)) error { return use(ask) })
-			if refusal, refused := errors.AsType[*Refusal](err); refused {
-				return refusal.Reply
-			}
+			err := node.spare.borrow(id, asking, use)
 			node.NoteError(err)
 			if try == maxRedirects || !rediserr.HasCode(err, "MOVED", "ASK") {
 				return err
@@ -49,13 +50,10 @@ func (u *Upstream) ScanKeys(id engine.Identity, pattern, cursor string) (next st
 	if _, err := strconv.ParseUint(own, 10, 64); err != nil || masterErr != nil || master < 0 || master >= len(masters) {
 		return "", nil, override.ErrCursor
 	}
-	err = masters[master].spare.borrow(id, false, func(ask func(...string) ([]string, error)) (err error) {
+	err = masters[master].spare.borrow(id, false, func(ask override.Conn) (err error) {
 		keys, err = ask("SCAN", own, "MATCH", pattern, "COUNT", "1000")
 		return err
 	})
-	if refusal, refused := errors.AsType[*Refusal](err); refused {
-		return "", nil, refusal.Reply
-	}
 	if err != nil || len(keys) == 0 {
 		return "", nil, cmp.Or(err, error(errScanReply))
 	}

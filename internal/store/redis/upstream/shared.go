@@ -32,7 +32,7 @@ type Config struct {
 	Timeout      time.Duration
 	Log          *slog.Logger
 	Metrics      *metrics.Metrics
-	// MaxLanes is the most lanes to all nodes together.
+	// MaxLanes is the most lanes to all nodes together. Those for Identity are opened even past it.
 	MaxLanes int
 	// BatchByNode lets one script call serve a node's keys across slots.
 	BatchByNode bool
@@ -60,7 +60,7 @@ type shared struct {
 	openLanes    atomic.Int64
 
 	password     atomic.Pointer[string] // the proxy's own, from the URL or as last read from PasswordFile
-	passwordRead atomic.Int64           // when Identity last read it, in Unix seconds
+	nextPassword atomicTime             // when Identity may read it again
 	ownRefused   atomic.Bool
 
 	warnClock, warnPassword, warnRefused, warnTopology sync.Once
@@ -143,10 +143,8 @@ func (s *shared) ownIdentity() engine.Identity {
 // Identity is for the doors whose callers have none of their own. It reads a
 // password file at most once a second.
 func (s *shared) Identity() engine.Identity {
-	if s.PasswordFile != "" {
-		if now := time.Now().Unix(); s.passwordRead.Swap(now) != now {
-			s.ownIdentity()
-		}
+	if s.PasswordFile != "" && s.nextPassword.claim(time.Now(), time.Second) {
+		s.ownIdentity()
 	}
 	id := engine.Identity{Credentials: s.credentials()}
 	id.Own = true
