@@ -105,7 +105,7 @@ func (e *Eval) chooseScript(crossed bool) {
 	switch c, alone := e.calls[0], e.form == keyedForm && len(e.keyOfCharge) == 1; {
 	case alone && c.Charges[0].Limit.Algorithm != cell.Algorithm:
 		e.Script = loneWindowScript
-	case alone && c.PlainGCRA() && c.Extra == 0:
+	case alone && fitsLone(c):
 		e.Script = loneScript
 	case e.isDistinct() && (crossed || !e.KeysInArgs):
 		e.Script = distinctScript

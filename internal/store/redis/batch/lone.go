@@ -14,9 +14,23 @@ import (
 // plain GCRA, and has the layout of this file's functions.
 var loneScript, loneWindowScript = script.New("lone"), script.New("lone_window")
 
+// fitsLone reports whether loneScript can take a call of one limit.
+func fitsLone(c *engine.Call) bool {
+	const exactSpan = 1 << 52 // 52 days of nanoseconds, to which Lua can add and stay exact
+	if !c.PlainGCRA() || c.Extra > 0 {
+		return false
+	}
+	charge := c.GCRA(0)
+	return charge.Cost >= 0 && charge.Tolerance()+charge.MaxWait < exactSpan
+}
+
 func appendLone(dst []byte, c *engine.Call, now time.Time) []byte {
-	numbers := gcraNumbers(c, 0)
-	return appendDoubles(appendDoubles(dst, now.UnixMicro()), numbers[:]...)
+	charge := c.GCRA(0)
+	if !charge.Writes() {
+		return appendDoubles(dst, now.UnixMicro(), 0, -1)
+	}
+	add := charge.Increment()
+	return appendDoubles(dst, now.UnixMicro(), add, charge.Tolerance()+charge.MaxWait-add)
 }
 
 func settleLone(c *engine.Call, reply string) (clock string) {

@@ -76,7 +76,7 @@ func BenchmarkEval(b *testing.B) {
 			for b.Loop() {
 				pipe := client.Pipeline()
 				for range 100 {
-					pipe.Eval(b.Context(), body, []string{"k"}, make([]byte, 40))
+					pipe.Eval(b.Context(), body, []string{"k"}, make([]byte, 24))
 				}
 				if _, err := pipe.Exec(b.Context()); err != nil {
 					b.Fatal(err)

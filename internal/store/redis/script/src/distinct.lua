@@ -49,23 +49,25 @@ while position < #calls do
   local apply, extend, text, life = step[1], step[2], step[3], step[4]
   for index = keysUsed + 1, keysUsed + count do
     local key, stored, created = keys[skipped + index], lines[index], false
-    if text and not stored then
+    if not stored then
       -- NX, because MGET gives false for a key of another type too.
-      if declared then
+      if text and declared then
         created = command('SET', key, text, 'PX', life, 'NX')
         created = created and created.ok
-      else
+      elseif text then
         stored = command('SET', key, text, 'PX', life, 'NX', 'GET') -- an error before Redis 7.0
         created = not stored
+      end
+      if not created and (not stored or stored.err) then
+        stored = command('GET', key)
       end
     end
     if created then
       lines[index] = '0'
+    elseif stored and extend and extend(key, stored) then
+      lines[index] = stored
     else
-      if not stored or stored.err then
-        stored = command('GET', key)
-      end
-      lines[index] = stored and extend and extend(key, stored) and stored or charge(key, stored, apply)
+      lines[index] = charge(key, stored, apply)
     end
   end
   keysUsed = keysUsed + count

@@ -29,6 +29,14 @@ local function gcraStep(_, times, force, strict, _, addMs, addNs, ceilingMs, cei
   local roomMs, roomNs = ceilingMs - addMs, ceilingNs - addNs
 
   local function apply(oldMs, oldNs)
+    -- A hot key's charges usually all fit, and then need not be made one by one.
+    if times > 1 and addMs + addNs > 0 then
+      local ms, ns = oldMs + addMs * times, oldNs + addNs * times
+      if (ms - ceilingMs) * 1e6 + ns <= ceilingNs then
+        return false, true, ms, ns
+      end
+    end
+
     local ms, ns, denied = oldMs, oldNs, false
     for _ = 1, times do
       denied = (ms - roomMs) * 1e6 + ns > roomNs
@@ -65,7 +73,7 @@ local function gcraStep(_, times, force, strict, _, addMs, addNs, ceilingMs, cei
     local life = debt + lifeAdded
     local fraction = life % 1
     return debt > 0.01 and debt < room - 0.01 and fraction > 0.01 and fraction < 0.99
-      and type(command('INCRBY', key, increment)) == 'number'
+      and tonumber(command('INCRBY', key, increment))
       and command('PEXPIRE', key, format('%d', life - fraction + 1)) == 1
   end
   return parseDebt, apply, encodeDebt, extend
