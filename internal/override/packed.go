@@ -1,13 +1,15 @@
 package override
 
 import (
+	"cmp"
 	"hash/maphash"
 	"iter"
 	"math/bits"
+	"slices"
 	"strings"
 )
 
-// A packed is a map from IDs to values that holds no pointers but its own two. A Go map of a million strings takes twice
+// A packed is a map from IDs to values that holds no pointers but its own three. A Go map of a million strings takes twice
 // the memory, and the garbage collector would keep reading it while calls are decided. The zero value is empty.
 type packed struct {
 	// text has a line for each change: a newline, the ID, a space, the value's length in four bytes, and the value.
@@ -17,6 +19,22 @@ type packed struct {
 	slots []uint32
 	used  int // slots, with those whose last value is empty
 	dead  int // bytes of the text that no longer matter
+	// endings has the values that end, soonest first, so that a sweep reads no others.
+	endings []ending
+}
+
+// An ending is a value's Until, and its place in the text.
+type ending struct {
+	until int64
+	at    uint32
+}
+
+// endingIndex returns the place in endings that one has, or would take.
+func (p *packed) endingIndex(e ending) int {
+	i, _ := slices.BinarySearchFunc(p.endings, e, func(a, b ending) int {
+		return cmp.Or(cmp.Compare(a.until, b.until), cmp.Compare(a.at, b.at))
+	})
+	return i
 }
 
 var seed = maphash.MakeSeed()
@@ -64,6 +82,10 @@ func (p *packed) set(id string, hash uint64, value string) {
 	} else {
 		p.dead += lineBytes + len(id) + len(old)
 	}
+	if until := endOf(old); until != 0 {
+		i := p.endingIndex(ending{until, *slot})
+		p.endings = slices.Delete(p.endings, i, i+1)
+	}
 	p.write(slot, id, value)
 }
 
@@ -73,6 +95,9 @@ func (p *packed) write(slot *uint32, id, value string) {
 	p.text.WriteString(id)
 	p.text.Write([]byte{' ', byte(len(value)), byte(len(value) >> 8), byte(len(value) >> 16), byte(len(value) >> 24)})
 	p.text.WriteString(value)
+	if e := (ending{endOf(value), *slot}); e.until != 0 {
+		p.endings = slices.Insert(p.endings, p.endingIndex(e), e)
+	}
 }
 
 // rebuild leaves out what is dead, and makes room for half as many IDs again.

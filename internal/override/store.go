@@ -85,10 +85,10 @@ func (t *Table) List(_ context.Context, domain, cursor string) (next string, rec
 		return "0", nil, nil
 	}
 	for ; shard < shardCount && len(records) < pageSize; shard++ {
-		d.visit(shard, func(name Name, value string) {
-			terms, _ := Decode(name.Kind, value)
-			records = append(records, Record{name, terms})
-		})
+		for _, c := range d.appendShard(nil, shard) {
+			terms, _ := Decode(c.Kind, c.Value)
+			records = append(records, Record{c.Name, terms})
+		}
 	}
 	return strconv.Itoa(shard % shardCount), records, nil
 }
@@ -99,7 +99,12 @@ func (t *Table) Sweep() {
 	if t.Unsaved != nil || now/1000 == last/1000 || !t.swept.CompareAndSwap(last, now) {
 		return
 	}
-	for _, c := range t.Ended(now, MaxSet) {
-		t.domainFor(c.Domain).change(c)
+	const batchSize = 1000 // so that the lock is held briefly
+	for more := true; more; {
+		removals := t.Ended(now, batchSize)
+		for _, c := range removals {
+			t.domainFor(c.Domain).change(c)
+		}
+		more = len(removals) == batchSize
 	}
 }

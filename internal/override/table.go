@@ -3,7 +3,6 @@ package override
 import (
 	"iter"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -110,18 +109,13 @@ func (t *Table) Counts() map[string]Counts {
 
 // All gives each record's name and value while changes go on. One that stays throughout comes exactly once.
 func (t *Table) All() iter.Seq2[Name, string] {
-	type pair struct {
-		name  Name
-		value string
-	}
 	return func(yield func(Name, string) bool) {
-		var copied []pair // so that a slow reader holds no lock
+		var copied []Change // so that a slow reader holds no lock
 		for _, d := range t.all() {
 			for shard := range shardCount {
-				copied = copied[:0]
-				d.visit(shard, func(name Name, value string) { copied = append(copied, pair{name, value}) })
-				for _, p := range copied {
-					if !yield(p.name, p.value) {
+				copied = d.appendShard(copied[:0], shard)
+				for _, c := range copied {
+					if !yield(c.Name, c.Value) {
 						return
 					}
 				}
@@ -133,14 +127,12 @@ func (t *Table) All() iter.Seq2[Name, string] {
 // Ended returns changes that remove records which had ended by a time, and stops once it has enough.
 func (t *Table) Ended(by int64, enough int) (removals []*Change) {
 	for _, d := range t.all() {
-		for shard := 0; shard < shardCount && len(removals) < enough; shard++ {
-			removals = d.appendEnded(removals, shard, by)
-		}
+		removals = d.appendEnded(removals, by, enough)
 	}
 	return removals
 }
 
-// Shards keep short the time for which a listing or a sweep holds a domain's lock.
+// Shards keep short the time for which a listing or a rebuild holds a domain's lock.
 const shardCount = 256
 
 // A Domain is one domain's part of a Table.
@@ -151,16 +143,10 @@ type Domain struct {
 	hasBans atomic.Bool
 
 	mu       sync.RWMutex
-	shards   [shardCount]shard
+	shards   [unsaved + 1][shardCount]packed // by kind
 	counts   [unsaved + 1]int
 	limits   tally // the overrides, by the name of their limit
 	banIndex banIndex
-}
-
-type shard struct {
-	values [unsaved + 1]packed // by kind
-	// quietUntil is a time before which none of its records ends.
-	quietUntil int64
 }
 
 // A tally counts records by something that they have.
@@ -180,7 +166,7 @@ func (d *Domain) value(kind Kind, id string) string {
 		return ""
 	}
 	hash := hashOf(id)
-	return d.shards[hash%shardCount].values[kind].get(id, hash)
+	return d.shards[kind][hash%shardCount].get(id, hash)
 }
 
 // put sets a record, or with no value removes it. The caller holds the lock.
@@ -194,11 +180,7 @@ func (d *Domain) put(kind Kind, id, value string) {
 	case old == "":
 		added = 1
 	}
-	s := &d.shards[hash%shardCount]
-	s.values[kind].set(id, hash, value)
-	if end := endOf(value); end != 0 {
-		s.quietUntil = min(s.quietUntil, end)
-	}
+	d.shards[kind][hash%shardCount].set(id, hash, value)
 	d.counts[kind] += added
 	switch {
 	case added == 0:
@@ -227,33 +209,29 @@ func limitOf(id string) string {
 	return ""
 }
 
-// visit calls see for each stored record of a shard, under the lock.
-func (d *Domain) visit(shard int, see func(name Name, value string)) {
+// appendShard appends the changes that would set a shard's stored records.
+func (d *Domain) appendShard(changes []Change, shard int) []Change {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for kind := range unsaved {
-		for id, value := range d.shards[shard].values[kind].all() {
-			see(Name{kind, d.name, id}, value)
+		for id, value := range d.shards[kind][shard].all() {
+			changes = append(changes, Change{Name: Name{kind, d.name, id}, Value: value})
 		}
 	}
+	return changes
 }
 
-func (d *Domain) appendEnded(removals []*Change, shard int, by int64) []*Change {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s := &d.shards[shard]
-	if by < s.quietUntil {
-		return removals
-	}
-	s.quietUntil = math.MaxInt64
+func (d *Domain) appendEnded(removals []*Change, by int64, enough int) []*Change {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
 	for kind := range unsaved {
-		for id, value := range s.values[kind].all() {
-			end := endOf(value)
-			if end == 0 {
-				continue
-			}
-			s.quietUntil = min(s.quietUntil, end)
-			if end <= by {
+		for i := range shardCount {
+			shard := &d.shards[kind][i]
+			for _, e := range shard.endings {
+				if e.until > by || len(removals) >= enough {
+					break
+				}
+				id, value := shard.line(e.at)
 				removals = append(removals, &Change{Name: Name{kind, d.name, id}, If: value})
 			}
 		}
