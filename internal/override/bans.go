@@ -100,7 +100,8 @@ func (d *Domain) search(stem string, traits []Trait, last Kind, longest *Record)
 	}
 }
 
-// BanFor starts a rule's ban, which applies in this process at once. It reports false if the domain has no room for it.
+// BanFor starts a rule's ban, which applies in this process at once, unless one that lasts longer is there.
+// It reports false if the domain has no room for it.
 func (t *Table) BanFor(domain, id string, terms Terms) (banned bool) {
 	t.Sweep()
 	kind, d := BanFor, t.domainFor(domain)
@@ -109,8 +110,11 @@ func (t *Table) BanFor(domain, id string, terms Terms) (banned bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch isThere := d.value(kind, id) != ""; {
-	case isThere && kind == unsaved:
+	earlier, isThere := Decode(kind, d.value(kind, id))
+	switch {
+	case max(earlier.Until, endOf(d.value(BanFor, id))) >= terms.Until:
+		return true
+	case kind == unsaved && isThere && earlier.Note == terms.Note: // the same rule's is on its way to Redis
 		return true
 	case !isThere && d.countBeside(BanFor) >= MaxBanFor:
 		return false
@@ -122,10 +126,7 @@ func (t *Table) BanFor(domain, id string, terms Terms) (banned bool) {
 	return true
 }
 
-// Settle forgets a ban that Unsaved was given. If Redis has taken it, the copy has it from there.
+// Settle forgets a ban that Unsaved was given, unless a longer one has replaced it. If Redis has taken it, the copy has it from there.
 func (t *Table) Settle(c *Change) {
-	d := t.domainFor(c.Domain)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.put(unsaved, c.ID, "")
+	t.domainFor(c.Domain).change(&Change{Name: Name{unsaved, c.Domain, c.ID}, If: c.Value})
 }

@@ -216,3 +216,61 @@ func TestAnOverrideBelongsToACounter(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLongestBanForWins(t *testing.T) {
+	const brief, long = "{name: brief, unit: day, requests_per_unit: 1, ban_for: 1s}", "{name: long, unit: day, requests_per_unit: 1, ban_for: 1h}"
+	for _, limits := range []string{brief + ", " + long, long + ", " + brief} {
+		for _, isCopy := range []bool{false, true} {
+			s := withTable(t, domain("key: ip, rate_limits: ["+limits+"]"))
+			var unsaved []*override.Change
+			if isCopy {
+				s.table.Unsaved = func(c *override.Change) { unsaved = append(unsaved, c) }
+			}
+			s.deny("ip=1")
+			waits := []algorithm.Span{s.check("ip=1").Wait()}
+			for _, c := range unsaved {
+				s.table.Put(c.Field(), c.Value)
+				s.table.Settle(c)
+				waits = append(waits, s.check("ip=1").Wait())
+			}
+			if slices.ContainsFunc(waits, func(wait algorithm.Span) bool { return wait.Millis != 3_600_000 }) {
+				t.Errorf("%s, in a copy %v: the caller waits %v", limits, isCopy, waits)
+			}
+		}
+	}
+}
+
+func TestCallsThatAreDeniedTogetherSendRedisOneBan(t *testing.T) {
+	s, sent := withTable(t, domain("key: ip, rate_limit: {unit: day, requests_per_unit: 1, ban_for: 1h}")), 0
+	s.table.Unsaved = func(*override.Change) { sent++ }
+	for _, c := range []*engine.Call{s.check("ip=1"), s.check("ip=1"), s.check("ip=1")} {
+		c.Charges[0].Verdict.Denied = true
+		s.now++
+		s.BanDenied(c)
+	}
+	if sent != 1 {
+		t.Errorf("%d were sent", sent)
+	}
+}
+
+// BenchmarkUnderATable matches as a proxy does, whose rules always have a table.
+func BenchmarkUnderATable(b *testing.B) {
+	for name, records := range map[string]map[string]string{
+		"empty":      nil,
+		"overridden": {"override:d:k=1": "count=9"},
+		"otherbans":  {"ban:d:k=2": "until=9000000000000"},
+	} {
+		b.Run(name, func(b *testing.B) {
+			set, descriptors := mustCompile(b, domain("key: k, "+daily(1))).With(new(override.Table)), request("k=1")
+			for field, value := range records {
+				set.table.Put(field, value)
+			}
+			var c engine.Call
+			b.ReportAllocs()
+			for b.Loop() {
+				c.Reset()
+				set.Apply(&c, "d", descriptors, []int64{1})
+			}
+		})
+	}
+}
