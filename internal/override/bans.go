@@ -79,7 +79,7 @@ func (d *Domain) Ban(traits []Trait) (longest Record, found bool) {
 	d.mu.RLock()
 	d.search("", slices.Compact(traits), unsaved, &longest)
 	d.mu.RUnlock()
-	return longest, longest.Until != 0 && !longest.EndedBy(d.table.Now())
+	return longest, longest.Until != 0 && !longest.EndedBy(d.Now())
 }
 
 // search looks for bans, of the kinds up to last, whose ID is the stem and then some of the traits.

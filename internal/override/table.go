@@ -149,6 +149,9 @@ type Domain struct {
 	banIndex banIndex
 }
 
+// Now is its Table's.
+func (d *Domain) Now() int64 { return d.table.Now() }
+
 // A tally counts records by something that they have.
 type tally map[string]int
 
@@ -251,7 +254,7 @@ func (d *Domain) Override(id string) (terms Terms, found bool) {
 		return terms, false
 	}
 	terms, _ = Decode(Override, value)
-	return terms, terms.Until == 0 || !terms.EndedBy(d.table.Now())
+	return terms, terms.Until == 0 || !terms.EndedBy(d.Now())
 }
 
 // Limits returns the escaped names of the limits that have overrides. d may be nil.

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,64 +13,39 @@ import (
 
 // This file finds the ban on a request, and starts the bans of ban_for.
 
-// banLabel stands for the rule, where a ban has denied a request.
-const banLabel = "(ban)"
-
-// A banSearch gathers what bans can know a request by.
-type banSearch struct {
-	stored *override.Domain
-	root   *domainRoot // nil for a domain that the rules lack, whose bans hold all the same
-	traits []override.Trait
-}
-
-// banSearch reports false if the domain has no bans.
-func (s *Set) banSearch(root *domainRoot, domain string) (search banSearch, hasBans bool) {
-	switch {
-	case root != nil:
-		search = banSearch{stored: root.stored(), root: root}
-	case s != nil:
-		search.stored = s.table.Domain(escape(domain))
-	}
-	return search, search.stored.HasBans()
-}
-
-// add takes one of the request's entries, as it was given.
-func (b *banSearch) add(e Entry, how requestReading) {
-	named, networkLengths := b.stored.Bans(e.Name)
+// appendTraits appends what bans can know a request by, from one of its entries as it was given.
+func (d scope) appendTraits(traits []override.Trait, e Entry, how requestReading) []override.Trait {
+	named, networkLengths := d.stored.Bans(e.Name)
 	if !named {
-		return
+		return traits
 	}
-	value, own := canonical(b.root.spell(e, how))
-	b.traits = append(b.traits, override.Trait{Entry: entryInKey(e.Name, value)})
+	value, own := canonical(d.spell(e, how))
+	traits = append(traits, override.Trait{Entry: entryInKey(e.Name, value)})
 	if withPort, err := netip.ParseAddrPort(value); err == nil {
 		value, own = canonical(withPort.Addr().String())
-		b.traits = append(b.traits, override.Trait{Entry: entryInKey(e.Name, value), Network: true})
+		traits = append(traits, override.Trait{Entry: entryInKey(e.Name, value), Network: true})
 	}
 	for _, length := range networkLengths {
 		if length < own.Bits() { // which is -1 if the value is no address
 			wider := netip.PrefixFrom(own.Addr(), length).Masked()
-			b.traits = append(b.traits, override.Trait{Entry: entryInKey(e.Name, wider.String()), Network: true})
+			traits = append(traits, override.Trait{Entry: entryInKey(e.Name, wider.String()), Network: true})
 		}
 	}
+	return traits
 }
 
-// onDescriptor returns the ban on one descriptor, as it was given.
-func (b *banSearch) onDescriptor(entries []Entry) (ban override.Record, banned bool) {
-	b.traits = b.traits[:0]
+// banOn returns the ban on one descriptor, as it was given. The domain must have some.
+func (d scope) banOn(entries []Entry) (ban override.Record, banned bool) {
+	traits := make([]override.Trait, 0, 4)
 	for _, e := range entries {
-		b.add(e, usualReading)
+		traits = d.appendTraits(traits, e, usualReading)
 	}
-	return b.stored.Ban(b.traits)
+	return d.stored.Ban(traits)
 }
 
 // spell gives an entry's value the one spelling that its key's source has, wherever in the rules that key is.
 func (root *domainRoot) spell(e Entry, how requestReading) string {
-	if root != nil {
-		if value := root.sources[e.Name].spell(e.Value, how); value != "" {
-			return value
-		}
-	}
-	return e.Value
+	return cmp.Or(root.sources[e.Name].spell(e.Value, how), e.Value)
 }
 
 // canonical gives all spellings of an address, or of a network, one form. It returns any other value as it is.
@@ -118,53 +94,51 @@ func (root *domainRoot) offender(walked []Entry) string {
 }
 
 // denyIfBanned makes c the denial of a request, if any of its descriptors is banned. They are as they were given.
-func (s *Set) denyIfBanned(c *engine.Call, root *domainRoot, domain string, descriptors [][]Entry) (banned bool) {
-	search, hasBans := s.banSearch(root, domain)
-	if !hasBans || c.FollowsUp {
+func (d scope) denyIfBanned(c *engine.Call, descriptors [][]Entry) (banned bool) {
+	if !d.stored.HasBans() || c.FollowsUp {
 		return false
 	}
 	var longest override.Record
 	var at int
 	for position, entries := range descriptors {
-		if ban, found := search.onDescriptor(entries); found && ban.Until > longest.Until {
+		if ban, found := d.banOn(entries); found && ban.Until > longest.Until {
 			longest, at, banned = ban, position, true
 		}
 	}
 	if banned {
-		s.deny(c, root, &longest, at)
+		d.deny(c, &longest, at)
 	}
 	return banned
 }
 
 // denyRequestIfBanned is denyIfBanned for an HTTP request, under every reading of it.
-func (s *Set) denyRequestIfBanned(c *engine.Call, root *domainRoot, r *Request) (banned bool) {
-	search, hasBans := s.banSearch(root, root.name)
-	if !hasBans {
+func (d scope) denyRequestIfBanned(c *engine.Call, reader requestReader) (banned bool) {
+	if !d.stored.HasBans() {
 		return false
 	}
-	reader := newRequestReader(r)
+	var traits []override.Trait
 	for more := true; more; more = reader.nextReading() {
-		for _, key := range root.keys {
-			if named, _ := search.stored.Bans(key); !named {
+		for _, key := range d.keys {
+			if named, _ := d.stored.Bans(key); !named {
 				continue
 			}
-			if value := reader.find(root.sources[key].Part, key); value != "" {
-				search.add(Entry{key, value}, reader.reading)
+			if value := reader.find(d.sources[key].Part, key); value != "" {
+				traits = d.appendTraits(traits, Entry{key, value}, reader.reading)
 			}
 		}
 	}
-	ban, banned := search.stored.Ban(search.traits)
+	ban, banned := d.stored.Ban(traits)
 	if banned {
-		s.deny(c, root, &ban, 0)
+		d.deny(c, &ban, 0)
 	}
 	return banned
 }
 
 // deny gives a call one charge, and its verdict. If a store were asked all the same, it would deny too.
-func (s *Set) deny(c *engine.Call, root *domainRoot, ban *override.Record, position int) {
-	left := timeLeft(ban, s.table.Now())
+func (d scope) deny(c *engine.Call, ban *override.Record, position int) {
+	left := timeLeft(ban, d.stored.Now())
 	charge := c.Add(ban.Field(), algorithm.Limit{Algorithm: algorithm.Closed, Period: left.Millis}, 1)
-	charge.Origin = engine.Origin{Rule: root.banRule(), Position: position}
+	charge.Origin = engine.Origin{Rule: d.ban, Position: position}
 	charge.Verdict = algorithm.Verdict{Denied: true, Wait: left, Reset: left}
 	c.Source, c.Unmatched = engine.Ban, ""
 }
@@ -173,21 +147,12 @@ func timeLeft(ban *override.Record, now int64) algorithm.Span {
 	return algorithm.Millis(min(max(1, ban.Until-now), algorithm.MaxSpan))
 }
 
-var unknownDomainsBan = &Rule{Domain: UnknownDomain, Label: banLabel}
-
-// banRule is the Origin of a ban's charge.
-func (root *domainRoot) banRule() *Rule {
-	if root == nil {
-		return unknownDomainsBan
-	}
-	return root.ban
-}
-
 // BanDenied takes a call that has been decided, and bans each descriptor that a limit with
 // ban_for has denied. Such a limit's wait becomes at least the ban's.
 func (s *Set) BanDenied(c *engine.Call) {
-	// The outage policy's denials say nothing of the caller.
-	if s == nil || s.table == nil || c.Err != nil || c.Peek || c.FollowsUp || c.Source == engine.Fallback {
+	isRequest := !c.Peek && !c.FollowsUp
+	wasCounted := c.Err == nil && c.Source != engine.Fallback // the outage policy's denials say nothing of the caller
+	if s == nil || s.table == nil || !isRequest || !wasCounted {
 		return
 	}
 	for i := range c.Charges {
@@ -198,7 +163,8 @@ func (s *Set) BanDenied(c *engine.Call) {
 		rule := charge.Origin.Rule.(*Rule)
 		length := rule.BanFor.Milliseconds()
 		terms := override.Terms{Until: s.table.Now() + length, Note: rule.Label}
-		if v := &charge.Verdict; s.table.BanFor(escape(rule.Domain), charge.Origin.Offender, terms) && v.Wait.Millis < length {
+		banned := s.table.BanFor(escape(rule.Domain), charge.Origin.Offender, terms)
+		if v := &charge.Verdict; banned && v.Wait.Millis < length {
 			v.Wait, v.Reset = algorithm.Millis(length), algorithm.Millis(max(length, v.Reset.RoundUp()))
 		}
 	}

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 
 const maxNoteBytes = 1024
 
+var errManyEntries = fmt.Errorf("the descriptor has over %d entries: give fewer", maxDepth)
+
 // Override returns the change that sets an override. limit names an entry of rate_limits, and may be empty if there is one limit.
 func (s *Set) Override(domain string, entries []Entry, limit string, terms override.Terms) (*override.Change, error) {
 	root, err := s.checkChange(domain, entries, &terms)
@@ -31,10 +34,8 @@ func (s *Set) Override(domain string, entries []Entry, limit string, terms overr
 	case terms.Unlimited && numbers.ChangesLimit():
 		return nil, errors.New("an unlimited override takes no count, burst, zone or since: remove them, or unlimited")
 	}
-	walked, limits := root.limitsOn(entries)
+	walked, hits, limits := root.limitsOn(entries)
 	if len(limits) == 0 {
-		var hits []hit
-		root.walk([][]Entry{walked}, nil, func(h hit) { hits = append(hits, h) })
 		return nil, errors.New("there is no limit to override: " + s.whyUnlimited(domain, entries, walked, hits))
 	}
 	rule, err := chooseLimit(limits, limit)
@@ -51,10 +52,10 @@ func (s *Set) Override(domain string, entries []Entry, limit string, terms overr
 func (s *Set) checkChange(domain string, entries []Entry, terms *override.Terms) (*domainRoot, error) {
 	root := s.root(domain)
 	switch {
-	case root == nil:
+	case !root.isKnown():
 		return nil, s.errNoDomain(domain)
 	case len(entries) > maxDepth:
-		return nil, fmt.Errorf("the descriptor has over %d entries: give fewer", maxDepth)
+		return nil, errManyEntries
 	case len(terms.Note) > maxNoteBytes:
 		return nil, fmt.Errorf("the note is over %d bytes: shorten it", maxNoteBytes)
 	}
@@ -70,21 +71,19 @@ func (s *Set) checkChange(domain string, entries []Entry, terms *override.Terms)
 }
 
 func (s *Set) errNoDomain(domain string) error {
-	if hint := s.domainHint(domain); hint != "" {
-		return errors.New("the rules have no domain " + quote(domain) + hint)
-	}
-	return errors.New("the rules have no domain " + quote(domain) + ": give the domain of a rule file")
+	return errors.New("the rules have no domain " + quote(domain) + cmp.Or(s.domainHint(domain), ": give the domain of a rule file"))
 }
 
-// limitsOn returns a descriptor as it is walked, and the limits that the files give it.
-func (root *domainRoot) limitsOn(entries []Entry) (walked []Entry, limits []*Rule) {
+// limitsOn returns a descriptor as it is walked, its hits, and the limits that the files give it.
+func (root *domainRoot) limitsOn(entries []Entry) (walked []Entry, hits []hit, limits []*Rule) {
 	walked = root.respell([][]Entry{entries})[0]
-	root.walk([][]Entry{walked}, nil, func(h hit) {
+	scope{domainRoot: root}.walk([][]Entry{walked}, nil, func(h hit) {
+		hits = append(hits, h)
 		if !h.rule.Unlimited {
 			limits = append(limits, h.rule)
 		}
 	})
-	return walked, limits
+	return walked, hits, limits
 }
 
 func chooseLimit(limits []*Rule, name string) (*Rule, error) {
@@ -93,15 +92,15 @@ func chooseLimit(limits []*Rule, name string) (*Rule, error) {
 		if r.Name == name || name == "" && len(limits) == 1 {
 			return r, nil
 		}
-		names = append(names, quote(r.Name))
+		names = append(names, r.Name)
 	}
 	switch {
 	case name == "":
-		return nil, errors.New("the descriptor has several limits: set the limit to " + strings.Join(names, " or "))
+		return nil, errors.New("the descriptor has several limits: set the limit to " + quoteAll(names, " or "))
 	case limits[0].Name == "":
 		return nil, errors.New("the descriptor's one limit has no name: leave out the limit " + quote(name))
 	}
-	return nil, errors.New("the descriptor has no limit " + quote(name) + ": use " + strings.Join(names, " or "))
+	return nil, errors.New("the descriptor has no limit " + quote(name) + ": use " + quoteAll(names, " or "))
 }
 
 // Ban returns the change that sets a person's ban. The terms have only an end and a note.
@@ -143,7 +142,8 @@ func (root *domainRoot) spellBan(entries []Entry) []Entry {
 	for i, e := range entries {
 		spelled[i].Value = root.spell(e, usualReading)
 		// Clients are known by their /64, so a smaller network would hold none.
-		if network, err := netip.ParsePrefix(e.Value); err == nil && root.sources[e.Name].Kind == Client && network.Bits() > 64 && !network.Addr().Is4In6() {
+		network, _ := netip.ParsePrefix(e.Value) // with an error, it has no bits
+		if root.sources[e.Name].Kind == Client && network.Bits() > 64 && !network.Addr().Is4In6() {
 			spelled[i].Value, _ = clientip.Of(network.Addr().String())
 		}
 	}
@@ -153,42 +153,37 @@ func (root *domainRoot) spellBan(entries []Entry) []Entry {
 // Lift returns the changes that remove a descriptor's overrides and bans, or with a limit that one's override.
 // It finds those whose rule or domain has gone too, by their entries as they are listed.
 func (s *Set) Lift(domain string, entries []Entry, limit string) (changes []*override.Change, err error) {
-	root, escaped := s.root(domain), escape(domain)
-	stored := s.table.Domain(escaped)
+	d := s.scope(domain)
 	switch {
-	case root == nil && stored == nil:
+	case !d.isKnown() && d.stored == nil:
 		return nil, s.errNoDomain(domain)
 	case len(entries) > maxDepth:
-		return nil, fmt.Errorf("the descriptor has over %d entries: give fewer", maxDepth)
+		return nil, errManyEntries
 	}
 	remove := func(kind override.Kind, id string) {
-		name := override.Name{Kind: kind, Domain: escaped, ID: id}
+		name := override.Name{Kind: kind, Domain: escape(domain), ID: id}
 		if !slices.ContainsFunc(changes, func(c *override.Change) bool { return c.Name == name }) {
 			changes = append(changes, &override.Change{Name: name})
 		}
 	}
-	spellings := [][]Entry{entries}
-	if root != nil {
-		walked, limits := root.limitsOn(entries)
-		spellings = append(spellings, walked, root.spellBan(entries))
-		for _, r := range limits {
-			if limit == "" || limit == r.Name {
-				remove(override.Override, r.overrideID(r.key(walked)))
-			}
-		}
-		if len(changes) == 0 && len(limits) > 0 && !slices.Contains(stored.Limits(), escape(limit)) {
-			_, err := chooseLimit(limits, limit)
-			return nil, err
+	walked, _, limits := d.limitsOn(entries)
+	for _, r := range limits {
+		if limit == "" || limit == r.Name {
+			remove(override.Override, r.overrideID(r.key(walked)))
 		}
 	}
-	for _, spelled := range spellings {
+	if len(changes) == 0 && len(limits) > 0 && !slices.Contains(d.stored.Limits(), escape(limit)) {
+		_, err := chooseLimit(limits, limit)
+		return nil, err
+	}
+	for _, spelled := range [][]Entry{entries, walked, d.spellBan(entries)} {
 		if limit != "" {
 			remove(override.Override, listedID(spelled, escape(limit)))
 			continue
 		}
 		remove(override.Ban, banID(spelled))
 		remove(override.BanFor, banID(spelled))
-		for _, name := range stored.Limits() {
+		for _, name := range d.stored.Limits() {
 			remove(override.Override, listedID(spelled, name))
 		}
 	}
@@ -220,8 +215,8 @@ type Listed struct {
 
 // List returns a page of a domain's overrides and bans that have not ended. Cursors work as SCAN's do.
 func (s *Set) List(ctx context.Context, store override.Store, domain, cursor string) (next string, page []Listed, err error) {
-	root := s.root(domain)
-	if root == nil && s.table.Domain(escape(domain)) == nil {
+	d := s.scope(domain)
+	if !d.isKnown() && d.stored == nil {
 		return "", nil, s.errNoDomain(domain)
 	}
 	next, records, err := store.List(ctx, escape(domain), cursor)
@@ -233,7 +228,7 @@ func (s *Set) List(ctx context.Context, store override.Store, domain, cursor str
 		listed := Listed{Kind: r.Kind, Terms: r.Terms}
 		listed.Entries, listed.Limit = splitID(r.ID)
 		if r.Kind == override.Override {
-			listed.Idle = root.whyIdle(&r)
+			listed.Idle = d.whyIdle(&r)
 		}
 		page = append(page, listed)
 	}
@@ -241,7 +236,7 @@ func (s *Set) List(ctx context.Context, store override.Store, domain, cursor str
 }
 
 func (root *domainRoot) whyIdle(r *override.Record) string {
-	if root == nil {
+	if !root.isKnown() {
 		return "its domain has gone"
 	}
 	rule, _ := root.ruleOf(r.ID)

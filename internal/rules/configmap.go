@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -51,29 +52,8 @@ func (l *loader) kind(object *yaml.Node) string {
 
 // member returns the value of a field of a Kubernetes object, or an empty node if it has none.
 func (l *loader) member(object *yaml.Node, name string) *yaml.Node {
-	var found field
-	for _, f := range l.members(object) {
-		switch {
-		case !strings.EqualFold(f.name, name):
-		case found.present():
-			l.fail(f.line, fmt.Sprintf("%s is already set on line %d", name, found.line), `remove one, or put a line of "---" between two objects`)
-		default:
-			found = f
-		}
-	}
-	if !found.present() {
-		return &yaml.Node{}
-	}
-	return found.value
-}
-
-// members returns a mapping's fields in order, whatever their names.
-func (l *loader) members(n *yaml.Node) []field {
-	var all []field
-	for i := 0; n.Kind == yaml.MappingNode && i+1 < len(n.Content) && !l.stopped; i += 2 {
-		all = append(all, field{l.resolve(n.Content[i]).Value, n.Content[i].Line, l.resolve(n.Content[i+1])})
-	}
-	return all
+	found := l.mapping(object, func(f field) (string, bool) { return name, strings.EqualFold(f.name, name) })
+	return cmp.Or(found[name].value, new(yaml.Node))
 }
 
 func (l *loader) configMap(object *yaml.Node) (ruleFiles int) {

@@ -3,13 +3,10 @@ package rules
 import (
 	"cmp"
 	"maps"
-	"net/textproto"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/algorithm/permit"
@@ -53,55 +50,30 @@ const PermitLife = 20 * time.Second
 var costSection = section{"a cost", "in a cost", []string{"before", "after"}}
 
 // Cost returns nil if the domain has no cost of that name.
-func (s *Set) Cost(domain, name string) *Cost {
-	if s == nil {
-		return nil
-	}
-	return s.costs[ruleName{domain, name}]
-}
-
-// Costs returns a domain's costs, in the order of their names.
-func (s *Set) Costs(domain string) (costs []*Cost) {
-	for id, cost := range s.costs {
-		if id.domain == domain {
-			costs = append(costs, cost)
-		}
-	}
-	slices.SortFunc(costs, func(a, b *Cost) int { return cmp.Compare(a.Name, b.Name) })
-	return costs
-}
+func (s *Set) Cost(domain, name string) *Cost { return s.root(domain).costs[name] }
 
 // NeedsResponse reports whether only a door that sees the response can apply all of the rule.
 func (r *Rule) NeedsResponse() bool { return r.Concurrent || r.Cost != nil && r.Cost.After.Kind != "" }
 
 // costNamed returns the domain's cost, which a later file may have yet to define.
 func (l *loader) costNamed(name string) *Cost {
-	id := ruleName{l.domain, name}
-	if l.set.costs[id] == nil {
-		l.set.costs[id] = &Cost{Name: name, Before: 1}
+	if l.root.costs[name] == nil {
+		l.root.costs[name] = &Cost{Name: name, Before: 1}
 	}
-	return l.set.costs[id]
+	return l.root.costs[name]
 }
 
-func (l *loader) costs(f field) {
-	if !f.present() || isNull(f.value) {
-		return
-	}
-	if f.value.Kind != yaml.MappingNode {
-		l.fail(f.line, "costs must be a mapping", `write a line for each, as in "tokens: {before: 1000, after: json usage.total_tokens}"`)
-		return
-	}
-	for i := 0; i+1 < len(f.value.Content) && !l.stopped; i += 2 {
-		line := f.value.Content[i].Line
-		name, _ := l.literal(field{"the name of a cost", line, l.resolve(f.value.Content[i])})
-		cost := l.costNamed(name)
-		if cost.defined != (origin{}) {
-			l.fail(line, "cost "+quote(name)+" is already defined at "+cost.defined.String(), "keep one")
+func (l *loader) costs(all field) {
+	const remedy = `write a line for each, as in "tokens: {before: 1000, after: json usage.total_tokens}"`
+	for _, f := range l.definitions(all, "the name of a cost", remedy) {
+		cost := l.costNamed(f.name)
+		if cost.defined.exists() {
+			l.fail(f.line, "cost "+quote(f.name)+" is already defined at "+cost.defined.String(), "keep one")
 			continue
 		}
-		cost.defined = l.here(line)
-		if body := l.resolve(f.value.Content[i+1]); !isNull(body) {
-			fields := l.fields(body, costSection)
+		cost.defined = l.here(f.line)
+		if !isNull(f.value) {
+			fields := l.fields(f.value, costSection)
 			l.before(cost, fields["before"])
 			cost.After = l.after(fields["after"])
 		}
@@ -138,10 +110,7 @@ func (l *loader) after(f field) After {
 	switch {
 	case kind == AfterBytes && len(words) == 0:
 	case kind == AfterHeader && len(words) == 1:
-		if !isName(Header, words[0]) {
-			l.fail(f.line, quote(words[0])+" cannot be the name of a header", "write the name alone, with no colon or quotes")
-		}
-		words[0] = textproto.CanonicalMIMEHeaderKey(words[0])
+		words[0], _ = l.partName(f.line, Header, words[0])
 	case kind == AfterStatus && len(words) > 0:
 		words = strings.Fields(strings.ToLower(strings.ReplaceAll(strings.Join(words, " "), ",", " ")))
 		if len(words) == 0 || slices.ContainsFunc(words, func(code string) bool { return !statusCode.MatchString(code) }) {
@@ -170,21 +139,13 @@ func (l *loader) costOf(f field) *Cost {
 	return cost
 }
 
-// checkCosts comes last, because a merged domain may have its costs in one file and its rules in another.
 func (l *loader) checkCosts() {
-	for _, id := range slices.SortedFunc(maps.Keys(l.set.costs), func(a, b ruleName) int {
-		return cmp.Or(cmp.Compare(a.domain, b.domain), cmp.Compare(a.name, b.name))
-	}) {
-		switch cost := l.set.costs[id]; {
-		case cost.defined == origin{}:
-			l.errors.add(Problem{cost.used.path, cost.used.line, "no cost is named " + quote(id.name), "correct the name, or define it under costs at the top of the file"})
-		case cost.used == origin{}:
-			l.warnings.add(Problem{cost.defined.path, cost.defined.line, "no limit has the cost " + quote(id.name), "name it in a limit's cost, or remove it"})
-		}
-	}
-	for _, r := range l.set.rules {
-		if r.Cost != nil && r.Count > 0 && r.Cost.Before > r.Burst {
-			l.warnings.add(Problem{r.written.path, r.written.line, "the before of cost " + quote(r.Cost.Name) + " is more than this limit ever allows", "lower before, or raise the limit"})
+	for _, name := range slices.Sorted(maps.Keys(l.root.costs)) {
+		switch cost := l.root.costs[name]; {
+		case !cost.defined.exists():
+			l.errors.add(cost.used.problem("no cost is named "+quote(name), "correct the name, or define it under costs at the top of the file"))
+		case !cost.used.exists():
+			l.warnings.add(cost.defined.problem("no limit has the cost "+quote(name), "name it in a limit's cost, or remove it"))
 		}
 	}
 }

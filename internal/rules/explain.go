@@ -15,7 +15,7 @@ type trail struct {
 // whyUnlimited takes a descriptor as it was given and as it was walked, and its hits, none of which applies.
 func (s *Set) whyUnlimited(domain string, given, walked []Entry, hits []hit) string {
 	root := s.root(domain)
-	if root == nil {
+	if !root.isKnown() {
 		return "the rules have no domain " + quote(domain) + s.domainHint(domain)
 	}
 	t := trail{set: s, root: root, entries: walked, last: root.follow(walked)}

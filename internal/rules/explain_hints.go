@@ -22,14 +22,10 @@ const (
 // names lists the names that may follow n.
 func (n *node) names() string {
 	names := slices.Sorted(maps.Keys(n.children))
-	var quoted []string
-	for _, name := range names[:min(len(names), maxListedNames)] {
-		quoted = append(quoted, quote(name))
-	}
 	if len(names) > maxListedNames {
-		quoted = append(quoted, "another name")
+		return quoteAll(names[:maxListedNames], " or ") + " or another name"
 	}
-	return strings.Join(quoted, " or ")
+	return quoteAll(names, " or ")
 }
 
 func (s *Set) domainHint(domain string) string {
@@ -151,10 +147,10 @@ func (t *trail) orderHint() string {
 	if !found {
 		return ""
 	}
-	return "the entries match a rule in another order: " + strings.Join(names, ", ")
+	return "the entries match a rule in another order: " + quoteAll(names, ", ")
 }
 
-// orderThatMatches returns the entries' quoted names, in an order that leads from n to a rule.
+// orderThatMatches returns the entries' names, in an order that leads from n to a rule.
 func (n *node) orderThatMatches(entries []Entry) (names []string, found bool) {
 	if len(entries) == 0 {
 		return nil, n.hasRule
@@ -165,7 +161,7 @@ func (n *node) orderThatMatches(entries []Entry) (names []string, found bool) {
 			continue
 		}
 		if rest, found := next.orderThatMatches(slices.Concat(entries[:i], entries[i+1:])); found {
-			return append([]string{quote(e.Name)}, rest...), true
+			return append([]string{e.Name}, rest...), true
 		}
 	}
 	return nil, false
@@ -180,15 +176,11 @@ func (t *trail) depthHint() string {
 	if t.last.hasRule {
 		return "the entries before it match " + t.last.rule.cited()
 	}
+	hasName := func(n *node) bool { return n.key == e.Name }
 	for _, rule := range t.set.rules {
-		if rule.Domain != t.root.name || !slices.ContainsFunc(rule.path, func(n *node) bool { return n.key == e.Name }) {
-			continue
+		if rule.Domain == t.root.name && slices.ContainsFunc(rule.path, hasName) {
+			return "the rule at " + rule.Place() + " takes these names in one descriptor: " + quoteAll(rule.Keys(), ", ")
 		}
-		var names []string
-		for _, n := range rule.path {
-			names = append(names, quote(n.key))
-		}
-		return "the rule at " + rule.Place() + " takes these names in one descriptor: " + strings.Join(names, ", ")
 	}
 	return ""
 }
@@ -207,7 +199,7 @@ func (root *domainRoot) requestHint(entries []Entry) string {
 	}
 	var met []string
 	descriptors := root.describe(given, usualReading, nil, nil)
-	root.walk(descriptors, nil, func(h hit) {
+	scope{domainRoot: root}.walk(descriptors, nil, func(h hit) {
 		var words []string
 		for _, e := range descriptors[h.position] {
 			words = append(words, quoteEntry(e))

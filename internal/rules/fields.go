@@ -38,9 +38,9 @@ var (
 
 // A field is a named value in a mapping. The zero field is one that is absent.
 type field struct {
-	name  string
-	line  int
-	value *yaml.Node
+	name       string
+	line       int
+	key, value *yaml.Node
 }
 
 func (f field) present() bool { return f.value != nil }
@@ -78,11 +78,11 @@ func (l *loader) fields(n *yaml.Node, s section) map[string]field {
 		l.fail(n.Line, s.name+" must be a mapping", fmt.Sprintf("write its fields as in %q", s.fields[0]+": ..."))
 		return nil
 	}
-	found := l.mapping(n, func(key *yaml.Node, line int) (string, bool) {
-		name := strings.ToLower(key.Value)
+	found := l.mapping(n, func(f field) (string, bool) {
+		name := strings.ToLower(f.name)
 		known := slices.Contains(s.fields, name)
 		if !known {
-			l.unknownField(line, key.Value, s)
+			l.unknownField(f.line, f.name, s)
 		}
 		return name, known
 	})
@@ -94,8 +94,32 @@ func (l *loader) fields(n *yaml.Node, s section) map[string]field {
 	return found
 }
 
-// A namer returns the name of the field that has a key. If ok is false, it has reported an error.
-type namer func(key *yaml.Node, line int) (name string, ok bool)
+// members returns a mapping's fields in order, by their names as they are written. Any other node has none.
+func (l *loader) members(n *yaml.Node) (all []field) {
+	for i := 0; n.Kind == yaml.MappingNode && i+1 < len(n.Content) && !l.stopped; i += 2 {
+		key := l.resolve(n.Content[i])
+		all = append(all, field{key.Value, n.Content[i].Line, key, l.resolve(n.Content[i+1])})
+	}
+	return all
+}
+
+// definitions returns the members of a field whose author chooses their names. what is one such name, in messages.
+func (l *loader) definitions(f field, what, remedy string) []field {
+	if !f.present() || isNull(f.value) {
+		return nil
+	}
+	if f.value.Kind != yaml.MappingNode {
+		l.fail(f.line, f.name+" must be a mapping", remedy)
+	}
+	all := l.members(f.value)
+	for i, member := range all {
+		all[i].name, _ = l.literal(field{name: what, line: member.line, value: member.key})
+	}
+	return all
+}
+
+// A namer returns the name to keep a member under. If ok is false, it is left out.
+type namer func(member field) (name string, ok bool)
 
 // mapping returns a mapping's fields by name, with those that << merges into it.
 func (l *loader) mapping(n *yaml.Node, nameOf namer) map[string]field { return l.merged(n, nameOf, 0) }
@@ -103,21 +127,21 @@ func (l *loader) mapping(n *yaml.Node, nameOf namer) map[string]field { return l
 func (l *loader) merged(n *yaml.Node, nameOf namer, depth int) map[string]field {
 	found := map[string]field{}
 	var merges []*yaml.Node
-	for i := 0; i+1 < len(n.Content) && !l.stopped; i += 2 {
-		line := n.Content[i].Line
-		key, value := l.resolve(n.Content[i]), l.resolve(n.Content[i+1])
-		switch {
-		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
-			for _, item := range value.Content {
+	for _, f := range l.members(n) {
+		switch isMerge := f.key.ShortTag() == "!!merge"; {
+		case isMerge && f.value.Kind == yaml.SequenceNode:
+			for _, item := range f.value.Content {
 				merges = append(merges, l.resolve(item))
 			}
-		case key.ShortTag() == "!!merge":
-			merges = append(merges, value)
+		case isMerge:
+			merges = append(merges, f.value)
 		default:
-			if name, ok := nameOf(key, line); ok && found[name].present() {
-				l.fail(line, fmt.Sprintf("%s is already set on line %d", strings.Trim(quote(name), `"`), found[name].line), `remove one, or start a new descriptor with "- "`)
+			if name, ok := nameOf(f); ok && found[name].present() {
+				l.fail(f.line, fmt.Sprintf("%s is already set on line %d", strings.Trim(quote(name), `"`), found[name].line),
+					`remove one, or start a new descriptor with "- ", or a new document with a line of "---"`)
 			} else if ok {
-				found[name] = field{name, line, value}
+				f.name = name
+				found[name] = f
 			}
 		}
 	}

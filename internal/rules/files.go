@@ -32,10 +32,10 @@ type stamp struct {
 	size, changed int64
 }
 
-func (s reading) equal(other reading) bool {
-	return slices.Equal(s.errors.found, other.errors.found) &&
-		slices.Equal(s.skipped.found, other.skipped.found) &&
-		slices.EqualFunc(s.Files, other.Files, func(a, b File) bool {
+func (r reading) equal(other reading) bool {
+	return slices.Equal(r.errors.found, other.errors.found) &&
+		slices.Equal(r.skipped.found, other.skipped.found) &&
+		slices.EqualFunc(r.Files, other.Files, func(a, b File) bool {
 			return a.Path == b.Path && bytes.Equal(a.Data, b.Data)
 		})
 }
@@ -52,24 +52,24 @@ type search struct {
 }
 
 func (o Options) readFiles(paths ...string) reading {
-	w := search{anyName: o.AnyName, visited: map[string]bool{}}
+	s := search{anyName: o.AnyName, visited: map[string]bool{}}
 	for _, path := range paths {
-		before := len(w.errors.found) + w.met
-		w.visit(path)
-		if len(w.errors.found)+w.met == before {
-			w.Refuse(path, "no rule files in this folder", "add a file whose name ends in .yaml or .yml")
+		before := len(s.errors.found) + s.met
+		s.visit(path)
+		if len(s.errors.found)+s.met == before {
+			s.Refuse(path, "no rule files in this folder", "add a file whose name ends in .yaml or .yml")
 		}
 	}
-	w.noteSkipped()
-	return w.reading
+	s.noteSkipped()
+	return s.reading
 }
 
 // noteSkipped warns of each file that might hold rules, since its traffic would go unlimited.
 // It comes after the search, which may yet reach such a file by a link or by its own path.
-func (w *search) noteSkipped() {
-	for _, path := range w.others {
-		if w.skipped.overflow == nil && !w.repeats(path) {
-			w.skipped.add(Problem{
+func (s *search) noteSkipped() {
+	for _, path := range s.others {
+		if s.skipped.overflow == nil && !s.repeats(path) {
+			s.skipped.add(Problem{
 				File:   path,
 				Cause:  "skipped, as its name does not end in .yaml or .yml",
 				Remedy: "rename it if it holds rules, or else move it or start its name with a dot",
@@ -78,63 +78,63 @@ func (w *search) noteSkipped() {
 	}
 }
 
-func (w *search) visit(path string) {
-	w.stamps = append(w.stamps, stampOf(path))
+func (s *search) visit(path string) {
+	s.stamps = append(s.stamps, stampOf(path))
 	info, err := os.Stat(path)
 	if err != nil {
-		w.unreadable(path, err)
+		s.unreadable(path, err)
 		return
 	}
 	if !info.IsDir() && !info.Mode().IsRegular() {
 		// Opening a pipe could block for ever.
-		w.Refuse(path, "not a regular file", "save the rules in a file")
+		s.Refuse(path, "not a regular file", "save the rules in a file")
 		return
 	}
-	if w.repeats(path) {
-		w.met++
+	if s.repeats(path) {
+		s.met++
 		return
 	}
 	if info.IsDir() {
-		w.folder(path)
+		s.folder(path)
 	} else {
-		w.met++
-		w.file(path, info.Size())
+		s.met++
+		s.file(path, info.Size())
 	}
 }
 
-func (w *search) repeats(path string) bool {
+func (s *search) repeats(path string) bool {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		path = resolved
 	}
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
-	seen := w.visited[path]
-	w.visited[path] = true
+	seen := s.visited[path]
+	s.visited[path] = true
 	return seen
 }
 
-func (w *search) folder(path string) {
+func (s *search) folder(path string) {
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		w.unreadable(path, err)
+		s.unreadable(path, err)
 		return
 	}
-	if w.entries += len(entries); w.entries > maxFolderEntries {
-		w.Refuse(path, fmt.Sprintf("more than %d files and folders to search", maxFolderEntries), "keep the rules in a folder of their own")
+	if s.entries += len(entries); s.entries > maxFolderEntries {
+		s.Refuse(path, fmt.Sprintf("more than %d files and folders to search", maxFolderEntries), "keep the rules in a folder of their own")
 		return
 	}
 	for _, entry := range entries {
 		// Hidden names are editors' scratch files, and a ConfigMap's ..data and its target,
 		// whose files are reached through the visible links beside them.
-		if strings.HasPrefix(entry.Name(), ".") || w.entries > maxFolderEntries {
+		if strings.HasPrefix(entry.Name(), ".") || s.entries > maxFolderEntries {
 			continue
 		}
 		child := filepath.Join(path, entry.Name())
-		if w.anyName || isYAML(child) || isFolder(child) {
-			w.visit(child)
+		if s.anyName || isYAML(child) || isFolder(child) {
+			s.visit(child)
 		} else {
-			w.others, w.stamps = append(w.others, child), append(w.stamps, stampOf(child))
+			s.others, s.stamps = append(s.others, child), append(s.stamps, stampOf(child))
 		}
 	}
 }
@@ -149,26 +149,26 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func (w *search) file(path string, size int64) {
-	if w.bytes > maxTotalBytes {
+func (s *search) file(path string, size int64) {
+	if s.bytes > maxTotalBytes {
 		return
 	}
 	var data []byte
 	if size <= maxFileBytes {
 		var err error
 		if data, err = readAtMost(path, size); err != nil {
-			w.unreadable(path, err)
+			s.unreadable(path, err)
 			return
 		}
 	}
-	w.bytes += len(data)
+	s.bytes += len(data)
 	switch {
 	case size > maxFileBytes, len(data) > maxFileBytes:
-		w.Refuse(path, fmt.Sprintf("the file is over %d MiB", maxFileBytes>>20), "use wildcards, or split it into several domains")
-	case w.bytes > maxTotalBytes:
-		w.Refuse(path, fmt.Sprintf("the rule files are over %d MiB in all", maxTotalBytes>>20), "use wildcards, or remove rules")
+		s.Refuse(path, fmt.Sprintf("the file is over %d MiB", maxFileBytes>>20), "use wildcards, or split it into several domains")
+	case s.bytes > maxTotalBytes:
+		s.Refuse(path, fmt.Sprintf("the rule files are over %d MiB in all", maxTotalBytes>>20), "use wildcards, or remove rules")
 	default:
-		w.Files = append(w.Files, File{path, data})
+		s.Files = append(s.Files, File{path, data})
 	}
 }
 
@@ -183,9 +183,9 @@ func readAtMost(path string, expected int64) ([]byte, error) {
 	return data.Bytes(), errors.Join(err, f.Close())
 }
 
-func (w *search) unreadable(path string, err error) {
+func (s *search) unreadable(path string, err error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	w.Refuse(path, "cannot be read ("+err.Error()+")", "check the path and its permissions")
+	s.Refuse(path, "cannot be read ("+err.Error()+")", "check the path and its permissions")
 }

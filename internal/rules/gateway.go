@@ -29,7 +29,7 @@ type Override struct {
 	Unit  Unit
 }
 
-const longestOverride = 100 * 365 * day
+const longestOwnPeriod = 100 * 365 * day
 
 // A Match is what one descriptor met.
 type Match struct {
@@ -38,21 +38,21 @@ type Match struct {
 	Charges []int
 }
 
-// ApplyEach is Apply on a gateway's terms. It honours quota_mode and overrides, adds
+// ApplyEach is Apply on a gateway's terms. It honours quota_mode and own limits, adds
 // up the costs of descriptors that come to one key, and says what each met.
 func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor) []Match {
-	entries, overrides := make([][]Entry, 0, 16), make([]*Override, 0, 16)
-	for _, d := range descriptors {
-		entries, overrides = append(entries, d.Entries), append(overrides, d.Override)
+	entries, ownLimits := make([][]Entry, 0, 16), make([]*Override, 0, 16)
+	for _, given := range descriptors {
+		entries, ownLimits = append(entries, given.Entries), append(ownLimits, given.Override)
 	}
-	root := s.root(domain)
+	d := s.scope(domain)
 	matches, positions := make([]Match, len(descriptors)), map[string]int{}
-	if s.denyIfBanned(c, root, domain, entries) {
+	if d.denyIfBanned(c, entries) {
 		matches[c.Charges[0].Origin.Position].Charges = []int{0}
 		return matches
 	}
-	entries = root.respell(entries)
-	c.Unmatched = root.walk(entries, overrides, func(h hit) {
+	entries = d.respell(entries)
+	c.Unmatched = d.walk(entries, ownLimits, func(h hit) {
 		match, cost := &matches[h.position], descriptors[h.position].Cost
 		match.Unlimited = match.Unlimited || h.isUnlimited()
 		if !h.counts() {
@@ -64,12 +64,12 @@ func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor)
 			c.Charges[at].SetSignedCost(min(max(sum, -algorithm.MaxInteger), algorithm.MaxInteger))
 		} else {
 			at, positions[h.key] = len(c.Charges), len(c.Charges)
-			h.addTo(c, entries, cost).Quota = h.rule.Quota
+			d.charge(c, &h, entries[h.position], cost).Quota = h.rule.Quota
 		}
 		match.Charges = append(match.Charges, at)
 	})
 	// Such a request passes whatever its limits say, so they ban nobody.
-	if root != nil && root.options.AllQuotas && slices.ContainsFunc(matches, Match.IsEmpty) {
+	if d.options.AllQuotas && slices.ContainsFunc(matches, Match.IsEmpty) {
 		for i := range c.Charges {
 			c.Charges[i].Origin.Offender = ""
 		}
@@ -80,12 +80,12 @@ func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor)
 // IsEmpty reports whether the descriptor met no limit, not even an unlimited one.
 func (m Match) IsEmpty() bool { return len(m.Charges) == 0 && !m.Unlimited }
 
-// override makes a rule for one request. usual is the rule that it stands in for, or nil.
-func (root *domainRoot) override(o Override, usual *Rule) *Rule {
+// ownRule makes a rule of a request's own limit. usual is the rule that it stands in for, or nil.
+func (root *domainRoot) ownRule(o Override, usual *Rule) *Rule {
 	r := &Rule{Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, forced: root.options.ChargeAlways, Quota: root.options.AllQuotas}
 	// A period that is too long is cut short, because a gateway would take an error for permission.
 	length := units[o.Unit.Name]
-	multiple := min(o.Unit.Multiple, int64(longestOverride/length))
+	multiple := min(o.Unit.Multiple, int64(longestOwnPeriod/length))
 	if o.Unit.Name == "month" && root.options.CalendarMonths {
 		months, _ := calendar.ParsePeriod(strconv.FormatInt(multiple, 10) + "mo")
 		r.Algorithm, r.Unit, r.limit = calendar.Algorithm.Name, calendarUnitOf(months), calendar.NewLimit(o.Count, months)
@@ -94,14 +94,11 @@ func (root *domainRoot) override(o Override, usual *Rule) *Rule {
 		r.Unit = unitOf(r.Period)
 		r.limit, _ = algorithm.NewLimit(fixed.Algorithm, o.Count, o.Count, r.Period.Milliseconds()) // fixed has no bounds
 	}
-	r.keyPrefix = root.options.KeyPrefix + keyPrefix(r.Algorithm, root.name)
+	r.keyPrefix = root.keyPrefix(r.Algorithm)
 	// A key holds one window, so only limits with the same windows can share it.
-	if usual == nil || !usual.hasWindowsOf(r) {
+	sameWindows := usual != nil && usual.Algorithm == r.Algorithm && usual.Unit == r.Unit && !usual.zoned
+	if !sameWindows {
 		r.keySuffix = ":~" + r.Unit.inKey()
 	}
 	return r
-}
-
-func (r *Rule) hasWindowsOf(override *Rule) bool {
-	return r.Algorithm == override.Algorithm && r.Unit == override.Unit && !r.zoned
 }

@@ -19,21 +19,20 @@ import (
 // how much is used, and a cost of 1 how long the next request must wait.
 // The call must have an Admin.
 func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
-	root := s.root(domain)
-	walked, hits := root.respell(descriptors), make([][]hit, len(descriptors))
-	root.walk(walked, nil, func(h hit) { hits[h.position] = append(hits[h.position], h) })
+	d := s.scope(domain)
+	walked, hits := d.respell(descriptors), make([][]hit, len(descriptors))
+	d.walk(walked, nil, func(h hit) { hits[h.position] = append(hits[h.position], h) })
 	c.Peek = true
-	bans, hasBans := s.banSearch(root, domain)
 	for position, given := range descriptors {
-		if hasBans {
-			if ban, banned := bans.onDescriptor(given); banned {
-				c.Admin.Met = append(c.Admin.Met, engine.Met{Position: position, Rule: root.banRule(), Record: ban})
+		if d.stored.HasBans() {
+			if ban, banned := d.banOn(given); banned {
+				c.Admin.Met = append(c.Admin.Met, engine.Met{Position: position, Rule: d.ban, Record: ban})
 			}
 		}
 		limited := false
 		for _, h := range hits[position] {
-			if h.key != "" || h.overrideID != "" {
-				root.inspect(c, h, walked)
+			if h.key != "" || h.overridden {
+				d.inspect(c, h, walked[position])
 				limited = true
 			}
 		}
@@ -45,9 +44,9 @@ func (s *Set) Inspect(c *engine.Call, domain string, descriptors [][]Entry) {
 }
 
 // inspect is for a hit that applies, or would but for its override.
-func (root *domainRoot) inspect(c *engine.Call, h hit, walked [][]Entry) {
-	if stored := root.stored(); h.overrideID != "" && stored != nil {
-		terms, _ := stored.Override(h.overrideID)
+func (d scope) inspect(c *engine.Call, h hit, walked []Entry) {
+	if h.overridden {
+		terms, _ := d.stored.Override(h.rule.overrideID(h.rule.key(walked)))
 		c.Admin.Met = append(c.Admin.Met, engine.Met{Position: h.position, Rule: h.rule, Record: override.Record{Terms: terms}})
 	}
 	var reason string
@@ -57,8 +56,8 @@ func (root *domainRoot) inspect(c *engine.Call, h hit, walked [][]Entry) {
 	case h.rule.Concurrent:
 		reason = fmt.Sprintf("%s allows %d at once at --http-proxy and in Go's middleware, and other doors skip it", h.rule.cited(), h.count)
 	default:
-		h.addMeasure(c, walked)
-		h.addTo(c, walked, 1).Force = false
+		d.measure(c, h, walked)
+		d.charge(c, &h, walked, 1).Force = false
 		return
 	}
 	c.Admin.Unlimited = append(c.Admin.Unlimited, engine.Unlimited{Position: h.position, Reason: reason, Skipped: h.rule})
@@ -121,8 +120,8 @@ func banStanding(m engine.Met) Standing {
 
 // Erase makes a call that removes the counter of each limit that applies.
 func (s *Set) Erase(c *engine.Call, domain string, descriptors [][]Entry) {
-	root := s.root(domain)
-	root.walk(root.respell(descriptors), nil, func(h hit) {
+	d := s.scope(domain)
+	d.walk(d.respell(descriptors), nil, func(h hit) {
 		if h.key != "" && c.Find(h.key) == nil {
 			c.Add(h.key, erase.Limit, 1)
 		}

@@ -24,8 +24,8 @@ const (
 	maxOwnEntriesInKey = 8 << 10
 )
 
-func keyPrefix(algorithm, domain string) string {
-	return string(appendEscaped([]byte("cl:"+algorithm+":"), domain))
+func (root *domainRoot) keyPrefix(algorithm string) string {
+	return root.options.KeyPrefix + "cl:" + algorithm + ":" + root.escapedName
 }
 
 // key returns the key for a descriptor that matched r.

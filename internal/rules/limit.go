@@ -241,7 +241,7 @@ func (l *loader) replaces(f field, own string) []string {
 			l.fail(item.Line, "rule "+quote(name)+" replaces itself", "name another rule, or remove this entry")
 		default:
 			names = append(names, name)
-			l.replaced[mention{ruleName{l.domain, name}, l.here(item.Line)}] = true
+			l.replaced = append(l.replaced, mention{ruleName{l.root.name, name}, l.here(item.Line)})
 		}
 	}
 	return names

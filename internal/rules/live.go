@@ -119,7 +119,6 @@ func (l *Live) load(input Input) error {
 	if input.Generated {
 		warnings = nil
 	}
-	set.awaited = input.Awaited
 	for _, w := range warnings {
 		l.log.Warn("rules loaded with a warning", "problem", w.String())
 	}

@@ -6,13 +6,11 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"unique"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/cellproxy/cellproxy/internal/algorithm/catalog"
 )
 
 const (
@@ -67,13 +65,11 @@ type loader struct {
 	searched         int  // bytes searched for the line of a syntax error
 	descriptors      int
 	documents        int
-	defined          map[string]origin // of each domain
-	replaced         map[mention]bool
+	replaced         []mention
 	entries          map[*yaml.Node]bool // the ConfigMaps' entries so far, and whether each is a rule file
 
-	path        string // of the file being read
-	domain      string
-	keyPrefixes map[string]string // for that domain, by algorithm
+	path string      // of the file being read
+	root *domainRoot // of the document being read
 }
 
 type ruleName struct{ domain, name string }
@@ -84,54 +80,60 @@ type mention struct {
 	origin
 }
 
-func (s Input) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
+func (in Input) compile(o Options, labels *labelBook) (*Set, []Problem, error) {
 	l := loader{
-		set:      &Set{domains: map[string]*domainRoot{}, costs: map[ruleName]*Cost{}, labels: labels},
-		errors:   problemList{slices.Clone(s.errors.found), s.errors.overflow},
-		defined:  map[string]origin{},
-		replaced: map[mention]bool{},
-		entries:  map[*yaml.Node]bool{},
-		Options:  o,
+		set:     &Set{domains: map[string]*domainRoot{}, labels: labels, digest: in.digest(), awaited: in.Awaited},
+		errors:  problemList{slices.Clone(in.errors.found), in.errors.overflow},
+		entries: map[*yaml.Node]bool{},
+		Options: o,
 	}
-	for _, f := range s.Files {
+	for _, f := range in.Files {
 		if !l.stopped {
 			l.file(f)
 		}
 	}
-	// After a failure, this would mistake rules that failed for rules that are absent.
-	if l.failures == 0 {
-		l.checkReplaced()
-		l.checkCosts()
-		l.bindSources()
+	// After an error, this would mistake rules that failed for rules that are absent.
+	if len(l.errors.found) == 0 {
+		l.finish()
 	}
-	warnings := slices.Concat(s.skipped.sorted(), l.warnings.sorted())
+	warnings := slices.Concat(in.skipped.sorted(), l.warnings.sorted())
 	if err := l.errors.err(); err != nil {
 		return nil, warnings, err
 	}
-	for _, root := range l.set.domains {
-		root.listKeys()
-	}
-	l.set.digest = s.digest()
 	return l.set, warnings, nil
 }
 
-func (s Input) digest() string {
+func (in Input) digest() string {
 	sum := sha256.New()
-	for _, f := range s.Files {
+	for _, f := range in.Files {
 		sum.Write(f.Data)
 	}
 	const shownBytes = 6
 	return hex.EncodeToString(sum.Sum(nil)[:shownBytes])
 }
 
-func (root *domainRoot) listKeys() {
-	keys := map[string]bool{}
-	root.noteKeys(keys)
-	for key := range root.sources {
-		keys[key] = true
+// finish does what needs all the files, since a merged domain may have its rules in one, and its sources and costs in another.
+func (l *loader) finish() {
+	named := map[ruleName]bool{}
+	for _, r := range l.set.rules {
+		named[ruleName{r.Domain, r.Name}] = true
+		if r.Cost != nil && r.Count > 0 && r.Cost.Before > r.Burst {
+			l.warnings.add(r.written.problem("the before of cost "+quote(r.Cost.Name)+" is more than this limit ever allows", "lower before, or raise the limit"))
+		}
 	}
-	root.keys = slices.Collect(maps.Keys(keys))
+	for _, m := range l.replaced {
+		if !named[m.ruleName] {
+			l.warnings.add(m.problem("no rule in this domain is named "+quote(m.name), "correct the name, or remove it from replaces"))
+		}
+	}
+	for _, name := range l.set.DomainNames() {
+		l.root = l.set.domains[name]
+		l.checkCosts()
+		l.bindSources()
+	}
 }
+
+func (l *loader) here(line int) origin { return origin{l.documents, l.path, line} }
 
 func (l *loader) warn(line int, cause, remedy string) {
 	if !l.stopped {
@@ -183,54 +185,31 @@ func (l *loader) document(n *yaml.Node) {
 		return
 	}
 	l.documents++
-	root := &domainRoot{options: l.Options, sources: map[string]source{}}
-	var ok bool
-	if l.domain, ok = l.required(fields, "domain", n.Line); ok {
-		root = l.define(root, fields["domain"].line)
+	domain, ok := l.required(fields, "domain", n.Line)
+	l.root = newDomainRoot(domain, l.Options)
+	if ok {
+		l.define(fields["domain"].line)
 	}
-	l.keyPrefixes = map[string]string{concurrentAlgorithm: l.KeyPrefix + keyPrefix(concurrentAlgorithm, l.domain)}
-	for _, a := range catalog.All {
-		l.keyPrefixes[a.Name] = l.KeyPrefix + keyPrefix(a.Name, l.domain)
-	}
-	l.sources(root, fields["sources"])
+	l.sources(fields["sources"])
 	l.costs(fields["costs"])
-	l.children(&root.node, fields["descriptors"], "")
+	l.children(&l.root.node, fields["descriptors"], "")
 	servesOtherFiles := l.MergeDomains && (fields["sources"].present() || fields["costs"].present())
-	if l.failures == 0 && len(root.children) == 0 && !servesOtherFiles {
-		l.warn(n.Line, "domain "+quote(l.domain)+" has no descriptors, so it allows everything", "add some, or remove the domain")
+	if l.failures == 0 && len(l.root.children) == 0 && !servesOtherFiles {
+		l.warn(n.Line, "domain "+quote(domain)+" has no descriptors, so it allows everything", "add some, or remove the domain")
 	}
 }
 
-// define returns the domain's root, which is the given one unless the domain is merged.
-func (l *loader) define(root *domainRoot, line int) *domainRoot {
-	place, taken := l.defined[l.domain]
-	if taken && l.MergeDomains {
-		return l.set.domains[l.domain]
-	}
-	if taken {
-		l.fail(line, "domain "+quote(l.domain)+" is already defined at "+place.String(), "keep each domain in one place, or use --merge-domains")
-		return root
-	}
-	if len(l.domain) > maxDomainBytes {
+// define adds the document's domain to the Set, or goes on with the one that it is merged into.
+func (l *loader) define(line int) {
+	switch earlier := l.set.domains[l.root.name]; {
+	case earlier != nil && l.MergeDomains:
+		l.root = earlier
+	case earlier != nil:
+		l.fail(line, "domain "+quote(earlier.name)+" is already defined at "+earlier.mentioned.String(), "keep each domain in one place, or use --merge-domains")
+	case len(l.root.name) > maxDomainBytes:
 		l.stop(line, fmt.Sprintf("domain is over %d bytes", maxDomainBytes), "shorten it")
-	}
-	l.defined[l.domain] = l.here(line)
-	root.name, l.set.domains[l.domain] = l.domain, root
-	root.escapedName, root.ban = escape(l.domain), &Rule{Domain: l.domain, Label: banLabel}
-	return root
-}
-
-func (l *loader) checkReplaced() {
-	named := map[ruleName]bool{}
-	for _, r := range l.set.rules {
-		named[ruleName{r.Domain, r.Name}] = true
-	}
-	for _, m := range slices.SortedFunc(maps.Keys(l.replaced), func(a, b mention) int {
-		return cmp.Or(cmp.Compare(a.document, b.document), cmp.Compare(a.line, b.line), cmp.Compare(a.name, b.name))
-	}) {
-		if !named[m.ruleName] {
-			l.warnings.add(Problem{m.path, m.line, "no rule in this domain is named " + quote(m.name), "correct the name, or remove it from replaces"})
-		}
+	default:
+		l.root.mentioned, l.set.domains[l.root.name] = l.here(line), l.root
 	}
 }
 
@@ -266,7 +245,7 @@ func (l *loader) descriptor(parent *node, fields map[string]field, line int) *no
 		valueToMetric: l.flag(fields["value_to_metric"]),
 	}
 	if f := fields["cidr"]; f.present() {
-		if fields["value"].present() && value != "" {
+		if value != "" {
 			l.fail(f.line, "the descriptor has both value and cidr", "remove one")
 		}
 		n.network = l.network(f)
@@ -294,8 +273,27 @@ func (l *loader) descriptor(parent *node, fields map[string]field, line int) *no
 	if n.shared && !isWildcard(value) && !n.network.IsValid() {
 		l.fail(fields["share_threshold"].line, "share_threshold needs a wildcard", "put a * in value, or remove share_threshold")
 	}
+	l.root.keys = append(l.root.keys, key)
 	if twin := parent.adopt(n); twin != nil {
 		return l.join(twin, n)
+	}
+	return n
+}
+
+// join returns the descriptor that stands for n, whose sibling twin matches the same
+// values. Under MergeDomains that may be twin, so that two files can nest rules in it.
+func (l *loader) join(twin, n *node) *node {
+	line, both := n.mentioned.line, fmt.Sprintf("key %s with value %s", quote(n.key), quote(n.value))
+	switch {
+	case twin.mentioned.document == l.documents:
+		l.fail(line, fmt.Sprintf("%s is already on line %d", both, twin.mentioned.line), "remove one; for two limits on one thing, use rate_limits")
+	case twin.defined.exists() && n.defined.exists():
+		l.fail(line, fmt.Sprintf("the rule for %s is already defined at %s", both, twin.defined), "remove one")
+	case twin.shared != n.shared || twin.valueToMetric != n.valueToMetric:
+		l.fail(line, fmt.Sprintf("%s has another share_threshold or value_to_metric at %s", both, twin.mentioned), "set them alike in both")
+	default:
+		twin.mentioned, twin.defined = n.mentioned, cmp.Or(n.defined, twin.defined)
+		return twin
 	}
 	return n
 }
@@ -331,12 +329,12 @@ func (l *loader) rule(n *node, fields map[string]field, label string) {
 	n.hasRule = true
 	shadow, detailed := l.flag(fields["shadow_mode"]), l.flag(fields["detailed_metric"])
 	for r := &n.rule; r != nil; r = r.next {
-		r.Domain, r.Label, r.path, r.labels = l.domain, label, n.path, l.set.labels
+		r.Domain, r.Label, r.path, r.labels = l.root.name, label, n.path, l.set.labels
 		if r.listed {
 			r.Label = boundLabel(label + ":" + r.Name)
-			r.keySuffix = string(appendEscaped([]byte(":"), r.Name))
+			r.keySuffix = ":" + escape(r.Name)
 		}
-		r.keyPrefix = l.keyPrefixes[r.Algorithm]
+		r.keyPrefix = unique.Make(l.root.keyPrefix(r.Algorithm)).Value() // one copy, which stays in the cache
 		r.Quota, r.Metadata = quota || l.AllQuotas, metadata
 		r.rewrites = slices.ContainsFunc(n.path, func(n *node) bool { return n.shared || n.network.IsValid() })
 		r.Shadow, r.detailed = r.Shadow || shadow, detailed

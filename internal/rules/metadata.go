@@ -73,10 +73,10 @@ func (l *loader) jsonValue(n *yaml.Node, depth int) any {
 }
 
 // jsonName makes text of a key, which in YAML may be any value.
-func (l *loader) jsonName(key *yaml.Node, line int) (name string, ok bool) {
-	if key.Kind != yaml.ScalarNode {
-		l.cannotSend(line, "a list or a mapping is used as a name")
+func (l *loader) jsonName(f field) (name string, ok bool) {
+	if f.key.Kind != yaml.ScalarNode {
+		l.cannotSend(f.line, "a list or a mapping is used as a name")
 		return "", false
 	}
-	return fmt.Sprint(l.jsonValue(key, 0)), true
+	return fmt.Sprint(l.jsonValue(f.key, 0)), true
 }

@@ -15,15 +15,14 @@ type networkIndex struct {
 	lengths  []int // of those prefixes, each once, shortest first
 }
 
-func (x *networkIndex) add(n *node) (twin *node) {
-	if twin = x.byPrefix[n.network]; twin != nil {
-		return twin
+func (x *networkIndex) add(n *node) {
+	if x.byPrefix == nil {
+		x.byPrefix = map[netip.Prefix]*node{}
 	}
 	x.byPrefix[n.network] = n
 	if i, found := slices.BinarySearch(x.lengths, n.network.Bits()); !found {
 		x.lengths = slices.Insert(x.lengths, i, n.network.Bits())
 	}
-	return nil
 }
 
 // longest returns the descriptor with the longest prefix of up to some bits that holds the address, or nil.
@@ -43,7 +42,9 @@ func (x *networkIndex) longest(address netip.Addr, bits int) *node {
 func (c *choice) pickAddress(value string) *node {
 	address, ok := parseAddress(value)
 	if !ok && c.part.Kind == Client {
-		return c.pickPrefix(value)
+		if prefix, err := netip.ParsePrefix(value); err == nil { // as an IPv6 client is
+			return c.networks.longest(prefix.Addr(), prefix.Bits())
+		}
 	}
 	if !ok {
 		return nil
@@ -53,15 +54,6 @@ func (c *choice) pickAddress(value string) *node {
 		return n
 	}
 	return c.networks.longest(address, address.BitLen())
-}
-
-// pickPrefix chooses for an IPv6 client, which is a prefix.
-func (c *choice) pickPrefix(value string) *node {
-	prefix, err := netip.ParsePrefix(value)
-	if err != nil {
-		return nil
-	}
-	return c.networks.longest(prefix.Addr(), prefix.Bits())
 }
 
 // parseAddress reads IPv4 in IPv6 as IPv4, which is how a dual-stack server reports such clients.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -16,20 +15,6 @@ import (
 )
 
 // This file applies the overrides that are stored. A request's own limit is in gateway.go.
-
-// With returns the same rules, under the overrides and bans in a table.
-func (s *Set) With(table *override.Table) *Set {
-	with := *s
-	with.table, with.domains = table, maps.Clone(s.domains)
-	for name, root := range s.domains {
-		copied := *root
-		copied.table, with.domains[name] = table, &copied
-	}
-	return &with
-}
-
-// stored is nil if the domain has had no overrides or bans.
-func (root *domainRoot) stored() *override.Domain { return root.table.Domain(root.escapedName) }
 
 // overrideID names the override of the counter that has one of r's keys. It is the end of
 // that key, but with = before a shared pattern too, so that a command can spell it.
@@ -46,20 +31,19 @@ var patternsAsValues = strings.NewReplacer("=~", "=~", "~", "=")
 
 // applyOverride gives a hit that has a key the numbers of its override, if it has one that fits its rule.
 func (h *hit) applyOverride(stored *override.Domain) {
-	id := h.rule.overrideID(h.key)
-	terms, found := stored.Override(id)
+	terms, found := stored.Override(h.rule.overrideID(h.key))
 	if !found {
 		return
 	}
 	if terms.Unlimited {
-		h.overrideID, h.key = id, ""
+		h.overridden, h.key = true, ""
 		return
 	}
 	limit, count, err := h.rule.limitUnder(&terms)
 	if err != nil {
 		return
 	}
-	h.overrideID, h.limit, h.count = id, limit, count
+	h.overridden, h.limit, h.count = true, limit, count
 	// GCRA stores its debt as time, which would hold a raised limit to the old rate.
 	if limit.Algorithm == cell.Algorithm {
 		h.key += ":~" + strconv.FormatInt(count, 10) + "/" + strconv.FormatInt(limit.Capacity, 10)
@@ -115,10 +99,10 @@ func (root *domainRoot) ruleOf(id string) (*Rule, []Entry) {
 			return nil, nil
 		}
 	}
+	isHashed := strings.Contains(id, "=~") // so that its entries cannot be made into its key again
 	for r := n.firstRule(); r != nil; r = r.next {
 		isNamed := r.listed && r.Name == limit || !r.listed && limit == ""
-		// A hashed value cannot be made into its key again.
-		if isNamed && !r.Unlimited && (strings.Contains(id, "=~") || r.overrideID(r.key(entries)) == id) {
+		if isNamed && !r.Unlimited && (isHashed || r.overrideID(r.key(entries)) == id) {
 			return r, entries
 		}
 	}
@@ -132,9 +116,9 @@ func splitID(id string) (entries []Entry, limit string) {
 
 // pickInKey is pick for a value as a key has it, which may be a shared network.
 func (c *choice) pickInKey(value string) *node {
-	if c != nil && c.networks != nil {
-		if network, err := netip.ParsePrefix(value); err == nil && c.networks.byPrefix[network] != nil && c.networks.byPrefix[network].shared {
-			return c.networks.byPrefix[network]
+	if network, err := netip.ParsePrefix(value); err == nil && c != nil {
+		if n := c.networks.byPrefix[network]; n != nil && n.shared {
+			return n
 		}
 	}
 	return c.pick(value)

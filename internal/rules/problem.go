@@ -22,19 +22,30 @@ type Problem struct {
 
 // String returns one line: "file:line: cause: remedy".
 func (p Problem) String() string {
-	return fmt.Sprintf("%s: %s: %s", p.place(), p.Cause, p.Remedy)
+	return fmt.Sprintf("%s: %s: %s", origin{path: p.File, line: p.Line}, p.Cause, p.Remedy)
 }
 
-func (p Problem) place() string {
-	file := p.File
+// An origin is where in the files something was written. The zero value is nowhere.
+type origin struct {
+	document int // counted from 1, through all the files
+	path     string
+	line     int
+}
+
+func (o origin) exists() bool { return o.document > 0 }
+
+func (o origin) String() string {
+	file := o.path
 	if file == "" || strings.ContainsFunc(file, unicode.IsControl) {
 		file = strconv.Quote(file)
 	}
-	if p.Line == 0 {
+	if o.line == 0 {
 		return file
 	}
-	return file + ":" + strconv.Itoa(p.Line)
+	return file + ":" + strconv.Itoa(o.line)
 }
+
+func (o origin) problem(cause, remedy string) Problem { return Problem{o.path, o.line, cause, remedy} }
 
 // A problemList holds a bounded number of problems, each once however many aliases lead to it.
 type problemList struct {
@@ -78,4 +89,12 @@ func quote(text string) string {
 		text = strings.ToValidUTF8(text[:most], "") + "..."
 	}
 	return strconv.Quote(text)
+}
+
+func quoteAll(texts []string, separator string) string {
+	var quoted []string
+	for _, text := range texts {
+		quoted = append(quoted, quote(text))
+	}
+	return strings.Join(quoted, separator)
 }

@@ -60,6 +60,12 @@ func (r *requestReader) nextReading() bool {
 	return false
 }
 
+// In returns the part's value in a request, by the usual reading.
+func (p Part) In(r *Request) string {
+	reader := requestReader{request: r}
+	return reader.find(p, "")
+}
+
 func (r *requestReader) value(c *choice) string { return r.find(c.part, c.key) }
 
 // find returns the request's value in a part, which is the source of the named key or cost.

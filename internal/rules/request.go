@@ -28,25 +28,21 @@ type Request struct {
 // at any depth. Where applications would read the request differently, it meets the
 // limits of every reading, and each is charged once.
 func (s *Set) ApplyRequest(c *engine.Call, domain string, r *Request, cost int64) {
-	root, reader := s.root(domain), newRequestReader(r)
-	if root == nil {
-		c.Unmatched = UnknownDomain
+	d, reader := s.scope(domain), newRequestReader(r)
+	if d.denyRequestIfBanned(c, reader) {
 		return
 	}
-	if s.denyRequestIfBanned(c, root, r) {
-		return
-	}
-	c.Unmatched = root.name
+	c.Unmatched = d.name
 	// Each reading is walked apart, so that a rule of one cannot replace a rule of another.
 	for more := true; more; more = reader.nextReading() {
-		descriptors := root.describe(reader.value, reader.reading, nil, nil)
-		unmatched := root.walk(descriptors, nil, func(h hit) {
+		descriptors := d.describe(reader.value, reader.reading, nil, nil)
+		unmatched := d.walk(descriptors, nil, func(h hit) {
 			if h.key == "" || h.rule.Concurrent && !r.HoldsPermits {
 				return
 			}
 			charge := c.Find(h.key)
 			if charge == nil {
-				charge = h.addTo(c, descriptors, cost)
+				charge = d.charge(c, &h, descriptors[h.position], cost)
 				charge.Quota = h.rule.Quota
 			}
 			if named := h.rule.Cost; named != nil && named.Source.Kind != "" && cost > 0 {
@@ -110,7 +106,7 @@ func (p Part) spell(text string, how requestReading) string {
 // respell reads a caller's own entries as those of an HTTP request would be read, so
 // that every door, and CL.EXPLAIN, come to the same counter.
 func (root *domainRoot) respell(descriptors [][]Entry) [][]Entry {
-	if root == nil || len(root.sources) == 0 {
+	if len(root.sources) == 0 {
 		return descriptors
 	}
 	respelled := make([][]Entry, len(descriptors))
@@ -142,13 +138,8 @@ func (c *choice) pickPath(clean string, picked *node) (string, *node) {
 	if exact := c.exact[slashed]; exact != nil {
 		return slashed, exact
 	}
-	if wildcard := c.wildcards.first(slashed); wildcard != nil && c.comesFirst(wildcard, picked) {
+	if wildcard := c.wildcards.first(slashed); wildcard != nil && (picked == c.bare || wildcard.precedes(picked)) {
 		return slashed, wildcard
 	}
 	return clean, picked
-}
-
-// comesFirst reports whether a wildcard outranks what another spelling picked.
-func (c *choice) comesFirst(wildcard, picked *node) bool {
-	return picked == nil || picked == c.bare || wildcard.position < picked.position
 }

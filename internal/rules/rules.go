@@ -3,6 +3,7 @@
 package rules
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net/netip"
@@ -63,6 +64,14 @@ type Rule struct {
 // Place is the rule's file and line.
 func (r *Rule) Place() string { return r.written.String() }
 
+// Keys returns the keys that a request must have values for to meet the rule, outermost first.
+func (r *Rule) Keys() (keys []string) {
+	for _, n := range r.path {
+		keys = append(keys, n.key)
+	}
+	return keys
+}
+
 // OutageMode implements policy.Rule.
 func (r *Rule) OutageMode() (mode policy.Mode, set bool) {
 	if r.onOutage == nil {
@@ -75,7 +84,6 @@ func (r *Rule) OutageMode() (mode policy.Mode, set bool) {
 type Set struct {
 	domains map[string]*domainRoot
 	rules   []*Rule
-	costs   map[ruleName]*Cost
 	labels  *labelBook
 	table   *override.Table // nil where there are no overrides or bans
 	digest  string
@@ -87,22 +95,59 @@ type Set struct {
 // A domainRoot is the top of one domain's descriptors.
 type domainRoot struct {
 	node
-	name    string
-	options Options
-	sources map[string]source // by key
-	keys    []string          // those with a source, and those of the descriptors at any depth
-
-	escapedName string
-	table       *override.Table // its Set's
-	ban         *Rule
+	name, escapedName string
+	options           Options
+	sources           map[string]source // by key
+	costs             map[string]*Cost  // by name
+	keys              []string          // those with a source, and those of the descriptors at any depth
+	ban               *Rule             // stands for the rule, where a ban has denied a request
 }
 
-// root returns nil for an unknown domain.
+func newDomainRoot(name string, o Options) *domainRoot {
+	return &domainRoot{
+		name: name, escapedName: escape(name), options: o, ban: &Rule{Domain: name, Label: "(ban)"},
+		sources: map[string]source{}, costs: map[string]*Cost{},
+	}
+}
+
+// UnknownDomain is Call.Unmatched for a domain that the rules lack. Its own name
+// is the caller's text, and there would be no bound on such labels.
+const UnknownDomain = "(unknown)"
+
+// unknownRoot stands for every domain that the rules lack.
+var unknownRoot = newDomainRoot(UnknownDomain, Options{})
+
+func (root *domainRoot) isKnown() bool { return root != unknownRoot }
+
 func (s *Set) root(domain string) *domainRoot {
 	if s == nil {
-		return nil
+		return unknownRoot
 	}
-	return s.domains[domain]
+	return cmp.Or(s.domains[domain], unknownRoot)
+}
+
+// A scope is all that decides a request in one domain.
+type scope struct {
+	*domainRoot
+	// stored is nil if the domain has had no overrides or bans. Its bans hold even if the rules lack it.
+	stored *override.Domain
+}
+
+func (s *Set) scope(domain string) scope {
+	switch root := s.root(domain); {
+	case s == nil:
+		return scope{root, nil}
+	case root.isKnown():
+		return scope{root, s.table.Domain(root.escapedName)}
+	}
+	return scope{unknownRoot, s.table.Domain(escape(domain))}
+}
+
+// With returns the same rules, under the overrides and bans in a table.
+func (s *Set) With(table *override.Table) *Set {
+	with := *s
+	with.table = table
+	return &with
 }
 
 // A node is a descriptor in a file, or the root of a domain.
@@ -123,7 +168,7 @@ type node struct {
 // A choice holds the sibling descriptors that have one key.
 type choice struct {
 	exact     map[string]*node // holds each wildcard too, under its own text, as in Envoy
-	networks  *networkIndex
+	networks  networkIndex
 	wildcards *wildcardIndex
 	bare      *node
 
@@ -161,7 +206,7 @@ func (s *Set) Rules() []*Rule { return slices.Clone(s.rules) }
 func (s *Set) AnswersInOutage() bool { return s != nil && s.answersInOutage }
 
 // isRule reports whether n has a limit, or exempts from one by having nothing nested in it.
-func (n *node) isRule() bool { return n.hasRule || n.defined.document > 0 }
+func (n *node) isRule() bool { return n.hasRule || n.defined.exists() }
 
 // firstRule returns nil if n has no limit.
 func (n *node) firstRule() *Rule {
@@ -169,16 +214,6 @@ func (n *node) firstRule() *Rule {
 		return nil
 	}
 	return &n.rule
-}
-
-// noteKeys adds the key of each descriptor under n.
-func (n *node) noteKeys(keys map[string]bool) {
-	for _, c := range n.choices {
-		keys[c.key] = true
-		for _, child := range c.all {
-			child.noteKeys(keys)
-		}
-	}
 }
 
 // adopt adds a child, unless a sibling has its key and value: then it returns that sibling.
@@ -191,37 +226,37 @@ func (n *node) adopt(child *node) (twin *node) {
 		c = &choice{key: child.key}
 		n.children[child.key], n.choices = c, append(n.choices, c)
 	}
-	if twin = c.index(child); twin == nil {
-		child.position, c.all = len(c.all), append(c.all, child)
+	if twin = c.twinOf(child); twin == nil {
+		c.add(child)
 	}
 	return twin
 }
 
-func (c *choice) index(child *node) (twin *node) {
-	if child.network.IsValid() {
-		if c.networks == nil {
-			c.networks = &networkIndex{byPrefix: map[netip.Prefix]*node{}}
+func (c *choice) twinOf(child *node) *node {
+	switch {
+	case child.network.IsValid():
+		return c.networks.byPrefix[child.network]
+	case child.value == "":
+		return c.bare
+	}
+	return c.exact[child.value]
+}
+
+func (c *choice) add(child *node) {
+	child.position, c.all = len(c.all), append(c.all, child)
+	switch {
+	case child.network.IsValid():
+		c.networks.add(child)
+	case child.value == "":
+		c.bare = child
+	default:
+		if c.exact == nil {
+			c.exact = map[string]*node{}
 		}
-		return c.networks.add(child)
+		c.exact[child.value] = child
 	}
-	if child.value == "" {
-		if twin = c.bare; twin == nil {
-			c.bare = child
-		}
-		return twin
-	}
-	if twin = c.exact[child.value]; twin != nil {
-		return twin
-	}
-	if c.exact == nil {
-		c.exact = map[string]*node{}
-	}
-	c.exact[child.value] = child
 	if isWildcard(child.value) {
-		if c.wildcards == nil {
-			c.wildcards = &wildcardIndex{}
-		}
+		c.wildcards = cmp.Or(c.wildcards, new(wildcardIndex))
 		c.wildcards.add(child)
 	}
-	return nil
 }

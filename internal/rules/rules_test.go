@@ -93,7 +93,7 @@ func TestWildcardIndexAgreesWithTryingEachPattern(t *testing.T) {
 		var nodes []*node
 		var models []*regexp.Regexp
 		for range 1 + rng.IntN(30) {
-			n := &node{value: randomText(rng, letters+letters+"*", 4) + "*" + randomText(rng, letters+letters+"*", 4)}
+			n := &node{position: len(nodes), value: randomText(rng, letters+letters+"*", 4) + "*" + randomText(rng, letters+letters+"*", 4)}
 			index.add(n)
 			nodes = append(nodes, n)
 			models = append(models, regexp.MustCompile("^"+strings.ReplaceAll(ascii.Replace(n.value), "*", ".*")+"$"))
@@ -155,7 +155,7 @@ func TestKeysNeverCollide(t *testing.T) {
 	for range 30_000 {
 		text := func() string { return randomText(rng, ":=~%3A{", 3) }
 		owner := text()
-		r := &Rule{keyPrefix: keyPrefix("fixed", owner), rewrites: true}
+		r := &Rule{keyPrefix: newDomainRoot(owner, Options{}).keyPrefix("fixed"), rewrites: true}
 		var entries []Entry
 		for range 1 + rng.IntN(2) {
 			e := Entry{text(), text()}

@@ -1,15 +1,13 @@
 package rules
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"net/textproto"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // This file reads sources, which say where in an HTTP request each key is found.
@@ -49,46 +47,38 @@ type source struct {
 // Sources returns the part that each of a domain's keys is found in.
 func (s *Set) Sources(domain string) map[string]Part {
 	parts := map[string]Part{}
-	if root := s.root(domain); root != nil {
-		for key, source := range root.sources {
-			parts[key] = source.Part
-		}
+	for key, source := range s.root(domain).sources {
+		parts[key] = source.Part
 	}
 	return parts
 }
 
 // HasSources reports whether a domain exists, and can be applied to an HTTP request.
-func (s *Set) HasSources(domain string) bool {
-	root := s.root(domain)
-	return root != nil && len(root.sources) > 0
-}
+func (s *Set) HasSources(domain string) bool { return len(s.root(domain).sources) > 0 }
 
 // ReadsHeader reports whether a header, by its canonical name, is the source of one of a domain's keys or costs.
 func (s *Set) ReadsHeader(domain, name string) bool {
 	header := Part{Header, name}
-	return slices.Contains(slices.Collect(maps.Values(s.Sources(domain))), header) ||
-		slices.ContainsFunc(s.Costs(domain), func(cost *Cost) bool { return cost.Source == header })
+	for _, cost := range s.root(domain).costs {
+		if cost.Source == header {
+			return true
+		}
+	}
+	return slices.Contains(slices.Collect(maps.Values(s.Sources(domain))), header)
 }
 
-func (l *loader) sources(root *domainRoot, f field) {
-	if !f.present() || isNull(f.value) {
-		return
-	}
-	if f.value.Kind != yaml.MappingNode {
-		l.fail(f.line, "sources must be a mapping", `write a line for each key, as in "ip: client"`)
-		return
-	}
-	for i := 0; i+1 < len(f.value.Content) && !l.stopped; i += 2 {
-		line := f.value.Content[i].Line
-		key, _ := l.literal(field{"a key of sources", line, l.resolve(f.value.Content[i])})
-		part, ok := l.part(field{"the source of " + quote(key), line, l.resolve(f.value.Content[i+1])})
-		earlier, taken := root.sources[key]
+func (l *loader) sources(all field) {
+	for _, f := range l.definitions(all, "a key of sources", `write a line for each key, as in "ip: client"`) {
+		key := f.name
+		f.name = "the source of " + quote(key)
+		part, ok := l.part(f)
+		earlier, taken := l.root.sources[key]
 		switch {
 		case !ok:
 		case taken && earlier.Part != part:
-			l.fail(line, "key "+quote(key)+" has another source at "+earlier.String(), "keep one")
+			l.fail(f.line, "key "+quote(key)+" has another source at "+earlier.String(), "keep one")
 		default:
-			root.sources[key] = source{part, l.here(line)}
+			l.root.sources[key], l.root.keys = source{part, l.here(f.line)}, append(l.root.keys, key)
 		}
 	}
 }
@@ -96,11 +86,16 @@ func (l *loader) sources(root *domainRoot, f field) {
 // token is HTTP's form for the names of headers and cookies.
 var token = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
 
-func isName(kind PartKind, name string) bool {
-	if strings.ContainsAny(name, `"'`) {
-		return false
+// partName checks the name of a header, a query parameter or a cookie, and gives a header's its canonical form.
+func (l *loader) partName(line int, kind PartKind, written string) (name string, ok bool) {
+	if strings.ContainsAny(written, `"'`) || kind != Query && !token.MatchString(written) {
+		l.fail(line, quote(written)+" cannot be the name of a "+string(kind), "write the name alone, with no colon or quotes")
+		return "", false
 	}
-	return kind == Query || token.MatchString(name)
+	if kind == Header {
+		return textproto.CanonicalMIMEHeaderKey(written), true
+	}
+	return written, true
 }
 
 func (l *loader) part(f field) (part Part, ok bool) {
@@ -120,52 +115,46 @@ func (l *loader) part(f field) (part Part, ok bool) {
 	case len(words) != 2 || !slices.Contains([]PartKind{Header, Query, Cookie}, part.Kind):
 		l.fail(f.line, "unknown source "+quote(text), partChoices)
 		return part, false
-	case !isName(part.Kind, words[1]):
-		l.fail(f.line, quote(words[1])+" cannot be the name of a "+string(part.Kind), "write the name alone, with no colon or quotes")
-		return part, false
 	}
-	part.Name = words[1]
-	if part.Kind == Header {
-		part.Name = textproto.CanonicalMIMEHeaderKey(part.Name)
-	}
+	part.Name, ok = l.partName(f.line, part.Kind, words[1])
 	if part == (Part{Header, "Host"}) {
 		part = Part{Kind: Host}
 	}
-	return part, true
+	return part, ok
 }
 
-// bindSources gives each key of each domain its part. It comes last, because a
-// merged domain may have its sources in one file and its rules in another.
+// bindSources gives each of the domain's keys its part.
 func (l *loader) bindSources() {
-	for _, name := range slices.Sorted(maps.Keys(l.set.domains)) {
-		root := l.set.domains[name]
-		if len(root.sources) == 0 {
-			continue
-		}
-		used := map[string]bool{}
-		if most := l.bind(&root.node, root.sources, used); most > MaxDescriptors {
-			at := l.defined[name]
-			l.errors.add(Problem{at.path, at.line, "one HTTP request could meet " + strconv.Itoa(most) + " descriptors, and the most is " + strconv.Itoa(MaxDescriptors), "use fewer keys side by side"})
-		}
-		for key, source := range root.sources {
-			if !used[key] {
-				l.warnings.add(Problem{source.path, source.line, "no descriptor has the key " + quote(key), "correct the name, or remove it from sources"})
-			}
+	root := l.root
+	slices.Sort(root.keys)
+	root.keys = slices.Clone(slices.Compact(root.keys))
+	if len(root.sources) == 0 {
+		return
+	}
+	used := map[string]bool{}
+	if most := l.bind(&root.node, used); most > MaxDescriptors {
+		cause := fmt.Sprintf("one HTTP request could meet %d descriptors, and the most is %d", most, MaxDescriptors)
+		l.errors.add(root.mentioned.problem(cause, "use fewer keys side by side"))
+	}
+	for key, source := range root.sources {
+		if !used[key] {
+			l.warnings.add(source.problem("no descriptor has the key "+quote(key), "correct the name, or remove it from sources"))
 		}
 	}
 }
 
 // bind returns the most descriptors with a limit that a request can meet under n.
-func (l *loader) bind(n *node, sources map[string]source, used map[string]bool) (most int) {
+func (l *loader) bind(n *node, used map[string]bool) (most int) {
 	for _, c := range n.choices {
-		if at := c.all[0].mentioned; sources[c.key].Kind == "" && !used[c.key] {
-			l.warnings.add(Problem{at.path, at.line, "key " + quote(c.key) + " has no source, so no HTTP request meets its rules", "add it to sources, unless only other callers use it"})
+		c.part = l.root.sources[c.key].Part
+		if c.part.Kind == "" && !used[c.key] {
+			l.warnings.add(c.all[0].mentioned.problem("key "+quote(c.key)+" has no source, so no HTTP request meets its rules", "add it to sources, unless only other callers use it"))
 		}
-		c.part, used[c.key] = sources[c.key].Part, true
+		used[c.key] = true
 		deepest := 0
 		for _, child := range c.all {
 			l.checkValue(child, c.part)
-			below := l.bind(child, sources, used)
+			below := l.bind(child, used)
 			if child.hasRule {
 				below++
 			}
@@ -179,13 +168,13 @@ func (l *loader) bind(n *node, sources map[string]source, used map[string]bool) 
 // checkValue warns of a value that no request can have.
 func (l *loader) checkValue(n *node, part Part) {
 	warn := func(cause, remedy string) {
-		l.warnings.add(Problem{n.mentioned.path, n.mentioned.line, quote(n.value) + " matches no HTTP request, as " + cause, remedy})
+		l.warnings.add(n.mentioned.problem(quote(n.value)+" matches no HTTP request, as "+cause, remedy))
 	}
 	switch {
 	case n.value == "":
 	case part.Kind == Bearer && !tokenHashForm.MatchString(n.value) && !isWildcard(n.value):
 		// The value is a secret, so the warning leaves it out.
-		l.warnings.add(Problem{n.mentioned.path, n.mentioned.line, "this value matches no request, as bearer gives a token's hash", "write " + quote(tokenHash(n.value))})
+		l.warnings.add(n.mentioned.problem("this value matches no request, as bearer gives a token's hash", "write "+quote(tokenHash(n.value))))
 	case part.Kind == Method && n.value != strings.ToUpper(n.value):
 		warn("methods are read in upper case", "write "+quote(strings.ToUpper(n.value)))
 	case part.Kind == Host && n.value != cleanHost(n.value):

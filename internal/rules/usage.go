@@ -26,21 +26,19 @@ type Usage struct {
 // Remaining is the largest cost that would fit.
 func (u Usage) Remaining() int64 { return max(0, u.Limit-u.Used) }
 
-// addMeasure adds a charge of nothing to a peek. No verdict says by how much a limit is overdrawn, so a count
+// measure adds a charge of nothing to a peek. No verdict says by how much a limit is overdrawn, so a count
 // is looked at under the greatest capacity there is. GCRA's debt shows in the time until it resets.
-func (h hit) addMeasure(c *engine.Call, descriptors [][]Entry) {
-	limit := h.limit
-	if limit.Algorithm == algorithm.Closed {
-		limit = h.rule.limit // what was counted before an override closed it
+func (root *domainRoot) measure(c *engine.Call, h hit, walked []Entry) {
+	if h.limit.Algorithm == algorithm.Closed {
+		h.limit = h.rule.limit // what was counted before an override closed it
 	}
-	if limit.Algorithm != cell.Algorithm && limit.Algorithm != algorithm.Closed {
-		limit.Capacity = algorithm.MaxInteger
+	if h.limit.Algorithm != cell.Algorithm && h.limit.Algorithm != algorithm.Closed {
+		h.limit.Capacity = algorithm.MaxInteger
 	}
-	h.limit = limit
-	h.addTo(c, descriptors, 0).Force = false
+	root.charge(c, &h, walked, 0).Force = false
 }
 
-// usageOf reads the verdict on a charge from addMeasure.
+// usageOf reads the verdict on a charge from measure.
 func usageOf(measure *engine.Charge, capacity int64) Usage {
 	l, v := &measure.Limit, &measure.Verdict
 	u := Usage{Limit: capacity, Used: l.Capacity - v.Remaining, Reset: v.Reset}
@@ -59,21 +57,21 @@ type Counter struct {
 
 // Counters returns a page of a domain's live counters, of those that the caller may read. Cursors work as SCAN's do.
 func (s *Set) Counters(store engine.Keeper, domain, cursor string) (next string, page []Counter, err error) {
-	root := s.root(domain)
-	if root == nil {
+	d := s.scope(domain)
+	if !d.isKnown() {
 		return "", nil, s.errNoDomain(domain)
 	}
-	start := root.options.KeyPrefix + "cl:"
-	next, keys, err := store.ScanKeys(override.Literal(start)+"*:"+override.Literal(root.escapedName)+":*", cursor)
+	start := d.options.KeyPrefix + "cl:"
+	next, keys, err := store.ScanKeys(override.Literal(start)+"*:"+override.Literal(d.escapedName)+":*", cursor)
 	if err != nil {
 		return "", nil, err
 	}
 	var calls []*engine.Call
 	var found []Counter
 	for _, key := range keys {
-		if h, entries, ok := root.counterAt(key, start); ok {
+		if h, entries, ok := d.counterAt(key, start); ok {
 			c := &engine.Call{Options: engine.Options{Peek: true}}
-			h.addMeasure(c, [][]Entry{entries})
+			d.measure(c, h, entries)
 			calls, found = append(calls, c), append(found, Counter{entries, h.rule, Usage{Limit: h.limit.Capacity}})
 		}
 	}
@@ -93,17 +91,17 @@ func (s *Set) Counters(store engine.Keeper, domain, cursor string) (next string,
 }
 
 // counterAt returns the hit that has a key today, if any does. All of the domain's keys have the given start.
-func (root *domainRoot) counterAt(key, start string) (h hit, entries []Entry, ok bool) {
+func (d scope) counterAt(key, start string) (h hit, entries []Entry, ok bool) {
 	usual, _, _ := strings.Cut(key, ":~") // as it is with no override
 	parts := strings.SplitN(strings.TrimPrefix(usual, start), ":", 3)
 	if len(parts) < 3 {
 		return h, nil, false
 	}
-	rule, entries := root.ruleOf(patternsAsValues.Replace(parts[2]))
+	rule, entries := d.ruleOf(patternsAsValues.Replace(parts[2]))
 	if rule == nil || rule.Concurrent || usual != rule.keyPrefix+":"+parts[2] {
 		return h, nil, false
 	}
 	h = hit{rule: rule}
-	root.aim(&h, usual)
+	d.aim(&h, usual)
 	return h, entries, h.key == key
 }

@@ -8,10 +8,6 @@ import (
 // This file is the one walk of the rules. Every door, and CL.EXPLAIN, learn from it
 // which limits apply. They differ only in what they make of each.
 
-// UnknownDomain is Call.Unmatched for a domain that the rules lack. Its own name
-// is the caller's text, and there would be no bound on such labels.
-const UnknownDomain = "(unknown)"
-
 // A hit is a rule that the descriptor at a position has reached.
 type hit struct {
 	position int
@@ -20,43 +16,38 @@ type hit struct {
 	key        string
 	replacedBy *Rule
 
-	// limit and count are the rule's, or those of the override that overrideID names.
+	// limit and count are the rule's, or those of its override.
 	limit      algorithm.Limit
 	count      int64
-	overrideID string
-	// offender names the ban that a denial would bring on.
-	offender string
+	overridden bool
 }
 
 // aim gives a hit that applies its key and its limit. key is the one that it has with no override.
-func (root *domainRoot) aim(h *hit, key string) {
+func (d scope) aim(h *hit, key string) {
 	h.key, h.limit, h.count = key, h.rule.limit, h.rule.Count
 	// A request's own limit has no path, and takes the place of overrides too.
-	if stored := root.stored(); stored != nil && h.rule.path != nil {
-		h.applyOverride(stored)
+	if d.stored != nil && h.rule.path != nil {
+		h.applyOverride(d.stored)
 	}
 }
 
 // isUnlimited reports whether the rule is, or its override.
-func (h *hit) isUnlimited() bool { return h.rule.Unlimited || h.overrideID != "" && h.key == "" }
+func (h *hit) isUnlimited() bool { return h.rule.Unlimited || h.overridden && h.key == "" }
 
 // walk visits each rule that a request reaches, in the order of its descriptors. Those
-// must have been respelled. overrides is nil, or has each descriptor's own limit, if any.
-// It returns the request's Call.Unmatched. A nil root is an unknown domain.
-func (root *domainRoot) walk(descriptors [][]Entry, overrides []*Override, visit func(hit)) (unmatched string) {
-	if root == nil {
-		return UnknownDomain
-	}
-	unmatched = root.name
+// must have been respelled. ownLimits is nil, or has each descriptor's own limit, if any.
+// It returns the request's Call.Unmatched.
+func (d scope) walk(descriptors [][]Entry, ownLimits []*Override, visit func(hit)) (unmatched string) {
+	unmatched = d.name
 	firstRules := make([]*Rule, 0, 16)
 	var replacers map[string]*Rule // by the name of the rule that each replaces
 	for i, entries := range descriptors {
 		var first *Rule
-		if n := root.follow(entries); len(n.path) == len(entries) && n.isRule() {
+		if n := d.follow(entries); len(n.path) == len(entries) && n.isRule() {
 			first, unmatched = n.firstRule(), ""
 		}
-		if overrides != nil && overrides[i] != nil {
-			first, unmatched = root.override(*overrides[i], first), ""
+		if ownLimits != nil && ownLimits[i] != nil && d.isKnown() {
+			first, unmatched = d.ownRule(*ownLimits[i], first), ""
 		}
 		firstRules = append(firstRules, first)
 		replacers = addReplacers(replacers, first)
@@ -65,10 +56,7 @@ func (root *domainRoot) walk(descriptors [][]Entry, overrides []*Override, visit
 		for rule := first; rule != nil; rule = rule.next {
 			h := hit{position: i, rule: rule, replacedBy: replacers[rule.Name]}
 			if !rule.Unlimited && h.replacedBy == nil {
-				root.aim(&h, rule.key(descriptors[i]))
-			}
-			if rule.BanFor > 0 && !root.options.Shadow {
-				h.offender = root.offender(descriptors[i])
+				d.aim(&h, rule.key(descriptors[i]))
 			}
 			visit(h)
 		}
@@ -108,7 +96,7 @@ func (c *choice) pick(value string) *node {
 	if n := c.exact[value]; n != nil {
 		return n
 	}
-	if c.networks != nil {
+	if c.networks.byPrefix != nil {
 		if n := c.pickAddress(value); n != nil {
 			return n
 		}
@@ -133,14 +121,15 @@ func (r *Rule) costFor(own int64) int64 {
 	return r.Cost.Before
 }
 
-// addTo adds the hit's charge to a call. descriptors are those that were walked.
-func (h *hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.Charge {
+// charge adds a hit's charge to a call. walked is the descriptor that reached it.
+func (root *domainRoot) charge(c *engine.Call, h *hit, walked []Entry, cost int64) *engine.Charge {
 	charge := c.Add(h.key, h.limit, 0)
 	charge.SetSignedCost(h.rule.costFor(cost))
 	charge.Limit.Carry = true // another proxy may have another version of the rule
 	charge.Shadow, charge.Force = h.rule.Shadow, h.rule.forced
-	charge.Origin = engine.Origin{
-		Rule: h.rule, Detail: h.rule.detail(descriptors[h.position]), Position: h.position, Count: h.count, Offender: h.offender,
+	charge.Origin = engine.Origin{Rule: h.rule, Detail: h.rule.detail(walked), Position: h.position, Count: h.count}
+	if h.rule.BanFor > 0 && !root.options.Shadow {
+		charge.Origin.Offender = root.offender(walked)
 	}
 	return charge
 }
@@ -152,19 +141,19 @@ func (h *hit) addTo(c *engine.Call, descriptors [][]Entry, cost int64) *engine.C
 //
 // Here and in the other ways to apply rules, a banned request gets one charge, which has its verdict: see Call.NeedsStore.
 func (s *Set) Apply(c *engine.Call, domain string, descriptors [][]Entry, costs []int64) {
-	root := s.root(domain)
-	if s.denyIfBanned(c, root, domain, descriptors) {
+	d := s.scope(domain)
+	if d.denyIfBanned(c, descriptors) {
 		return
 	}
-	descriptors = root.respell(descriptors)
-	c.Unmatched = root.walk(descriptors, nil, func(h hit) {
+	descriptors = d.respell(descriptors)
+	c.Unmatched = d.walk(descriptors, nil, func(h hit) {
 		if !h.counts() {
 			return
 		}
 		if earlier := c.Find(h.key); earlier != nil {
 			earlier.SetSignedCost(max(earlier.SignedCost(), h.rule.costFor(costs[h.position])))
 		} else {
-			h.addTo(c, descriptors, costs[h.position])
+			d.charge(c, &h, descriptors[h.position], costs[h.position])
 		}
 	})
 }

@@ -1,9 +1,6 @@
 package rules
 
-import (
-	"math"
-	"strings"
-)
+import "strings"
 
 func isWildcard(value string) bool { return strings.Contains(value, "*") }
 
@@ -12,13 +9,11 @@ func isWildcard(value string) bool { return strings.Contains(value, "*") }
 // piece of the inner part, and tries only the patterns whose three are all in the value.
 type wildcardIndex struct {
 	byPrefix trie[trie[bucket]]
-	size     int
 }
 
 // A bucket holds the patterns that have one prefix and one suffix.
 type bucket struct {
 	plain  *node       // the first that has nothing but stars between them, if any
-	order  int         // plain's
 	pieces *pieceIndex // the others
 }
 
@@ -29,19 +24,20 @@ type pieceIndex struct {
 }
 
 type pattern struct {
-	order int
 	inner string // between the first star and the last
 	node  *node
 }
 
+// precedes reports whether n comes before a sibling in the files, or that is nil.
+func (n *node) precedes(sibling *node) bool { return sibling == nil || n.position < sibling.position }
+
 func (w *wildcardIndex) add(n *node) {
 	first, last := strings.IndexByte(n.value, '*'), strings.LastIndexByte(n.value, '*')
-	p := pattern{order: w.size, inner: strings.Trim(n.value[first:last], "*"), node: n}
-	w.size++
+	p := pattern{inner: strings.Trim(n.value[first:last], "*"), node: n}
 	b := w.byPrefix.entry(n.value[:first], forward).entry(n.value[last+1:], backward)
 	if p.inner == "" {
 		if b.plain == nil {
-			b.plain, b.order = n, p.order
+			b.plain = n
 		}
 		return
 	}
@@ -64,27 +60,26 @@ func (x *pieceIndex) add(p pattern) {
 }
 
 // first returns the descriptor of the earliest pattern that matches value, or nil.
-func (w *wildcardIndex) first(value string) *node {
+func (w *wildcardIndex) first(value string) (best *node) {
 	if w == nil {
 		return nil
 	}
-	best := pattern{order: math.MaxInt}
 	for p, rest := &w.byPrefix, value; p != nil; p, rest = p.step(rest, forward) {
 		for s, middle := &p.value, rest; s != nil; s, middle = s.step(middle, backward) {
-			if b := &s.value; b.plain != nil && b.order < best.order {
-				best = pattern{order: b.order, node: b.plain}
+			if plain := s.value.plain; plain != nil && plain.precedes(best) {
+				best = plain
 			}
 			if pieces := s.value.pieces; pieces != nil {
 				best = pieces.earliest(middle, best)
 			}
 		}
 	}
-	return best.node
+	return best
 }
 
 // earliest returns the first of best and the patterns that match middle,
 // which is a value without the bucket's prefix and suffix.
-func (x *pieceIndex) earliest(middle string, best pattern) pattern {
+func (x *pieceIndex) earliest(middle string, best *node) *node {
 	// Without this, a value that repeats a piece would cost the square of its length.
 	tried := map[*[]pattern]bool{}
 	for i := range len(middle) {
@@ -98,13 +93,13 @@ func (x *pieceIndex) earliest(middle string, best pattern) pattern {
 	return best
 }
 
-func earliestOf(patterns []pattern, middle string, best pattern) pattern {
+func earliestOf(patterns []pattern, middle string, best *node) *node {
 	for _, p := range patterns {
-		if p.order >= best.order {
+		if !p.node.precedes(best) {
 			break
 		}
 		if containsInOrder(middle, p.inner) {
-			return p
+			return p.node
 		}
 	}
 	return best
