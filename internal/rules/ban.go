@@ -86,7 +86,8 @@ func (root *domainRoot) offender(walked []Entry) string {
 	entries := make([]Entry, len(walked)) // slices.Clone would move the caller's to the heap
 	copy(entries, walked)
 	for i, e := range entries {
-		if root.sources[e.Name].Kind == Path && e.Value != "/" {
+		isCleaned := root.sources[e.Name].Kind == Path && strings.HasPrefix(e.Value, "/")
+		if isCleaned && e.Value != "/" {
 			entries[i].Value = strings.TrimSuffix(e.Value, "/") // which pickPath may have added
 		}
 	}

@@ -274,3 +274,14 @@ func BenchmarkUnderATable(b *testing.B) {
 		})
 	}
 }
+
+func TestBanForFindsItsOffenderAgainUnderAPath(t *testing.T) {
+	for _, rule := range []string{"key: path", "key: path, value: '*/'"} {
+		for _, path := range []string{"/", "/a", "/a/", "//a/../b/", "a/", "*/"} {
+			s := withTable(t, banSources+domain(rule+", rate_limit: {unit: day, requests_per_unit: 1, ban_for: 1h}"))
+			if s.deny("path=" + path); !s.bans("path=" + path) {
+				t.Errorf("%s: %s is not banned", rule, path)
+			}
+		}
+	}
+}

@@ -58,6 +58,16 @@ func TestAMergedDomainMayHaveItsCostsInAnotherFile(t *testing.T) {
 	}
 }
 
+func TestAFileThatCannotBeParsedIsNotBlamedOnOthers(t *testing.T) {
+	_, _, err := Input{Files: []File{
+		{"a.yaml", []byte(withLimit("unit: day, requests_per_unit: 9, cost: c"))},
+		{"b.yaml", []byte("domain: d\ncosts: {c: {before: 7}")},
+	}}.compile(Options{MergeDomains: true}, newLabelBook())
+	if err == nil || strings.Contains(err.Error(), "a.yaml") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestBeforeComesFromItsSource(t *testing.T) {
 	set := mustCompile(t, withCost("before: header X-Most")+"sources: {k: constant all}")
 	for values, want := range map[string]int64{
