@@ -14,12 +14,13 @@ import (
 // keys with their values, one for each level of a rule file. Its methods return copies.
 type Descriptor struct {
 	entries   []rules.Entry
-	cost      int64
+	cost      int64 // counts only if hasCost
+	hasCost   bool
 	spendings []spending
 }
 
 // For returns a descriptor for the top level of a rule file, with a cost of 1.
-func For(key, value string) Descriptor { return Descriptor{cost: 1}.With(key, value) }
+func For(key, value string) Descriptor { return Descriptor{}.With(key, value) }
 
 // With returns d with a key and a value for the next level down.
 func (d Descriptor) With(key, value string) Descriptor {
@@ -29,7 +30,7 @@ func (d Descriptor) With(key, value string) Descriptor {
 
 // WithCost returns d with another cost. A cost of 0 only looks, and a negative one is a refund.
 func (d Descriptor) WithCost(cost int64) Descriptor {
-	d.cost = cost
+	d.cost, d.hasCost = cost, true
 	return d
 }
 
@@ -54,6 +55,9 @@ func read(descriptors []Descriptor) (entries [][]rules.Entry, costs []int64, err
 	for i, d := range descriptors {
 		if d.entries == nil {
 			return nil, nil, fmt.Errorf("%w: descriptor %d is empty: make it with rules.For", gcra.ErrInvalid, i)
+		}
+		if !d.hasCost {
+			d.cost = 1
 		}
 		entries[i] = d.entries
 		if costs[i], err = gocall.Cost(d.cost); err != nil {

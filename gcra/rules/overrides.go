@@ -142,7 +142,7 @@ func (l *Limiter) Overrides(ctx context.Context, domain string) iter.Seq2[Overri
 
 func overrideOf(l *rules.Listed) Override {
 	o := Override{
-		Descriptor: Descriptor{entries: l.Entries, cost: 1}, Ban: l.Kind != override.Override, Limit: l.Limit,
+		Descriptor: Descriptor{entries: l.Entries}, Ban: l.Kind != override.Override, Limit: l.Limit,
 		Burst: l.Burst, Zone: l.Zone, Since: l.Since, Unlimited: l.Unlimited, Until: timeOf(l.Until), Note: l.Note, Idle: l.Idle,
 	}
 	if l.HasCount {

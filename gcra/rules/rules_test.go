@@ -222,3 +222,11 @@ func TestOnOutageOutranksTheStoresPolicy(t *testing.T) {
 		})
 	}
 }
+
+func TestADescriptorThatIsBuiltUpFromNothingCostsOne(t *testing.T) {
+	f := open(t, gcra.NewMemory(), "domain: d\ndescriptors: [{key: user, rate_limit: {algorithm: log, unit: day, requests_per_unit: 5}}]")
+	var none rules.Descriptor
+	f.expect("true 4/5 #0 user", none.With("user", "ada"))
+	f.expect("true 4/5 #0 user", none.WithCost(0).With("user", "ada"))
+	f.expect("true 2/5 #0 user", none.WithCost(2).With("user", "ada"))
+}
