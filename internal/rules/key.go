@@ -3,6 +3,7 @@ package rules
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"strings"
 )
 
 // Keys outlive the process and are shared between proxies, so their format is permanent:
@@ -74,15 +75,21 @@ func appendHash(key, text []byte) []byte {
 	return hex.AppendEncode(append(key, '~'), sum[:])
 }
 
-// appendEscaped percent-encodes the format's own punctuation, the braces that would
+// isEscaped has the format's own punctuation, the braces that would
 // choose a cluster slot, and every byte that is not visible ASCII.
+var isEscaped = func() (table [256]bool) {
+	for b := range table {
+		table[b] = b <= ' ' || b >= '~' || strings.ContainsRune("%:={}", rune(b))
+	}
+	return table
+}()
+
 func appendEscaped[Text string | []byte](key []byte, text Text) []byte {
 	const digits = "0123456789ABCDEF"
 	for i := range len(text) {
-		switch b := text[i]; {
-		case b <= ' ', b >= '~', b == '%', b == ':', b == '=', b == '{', b == '}':
+		if b := text[i]; isEscaped[b] {
 			key = append(key, '%', digits[b>>4], digits[b&15])
-		default:
+		} else {
 			key = append(key, b)
 		}
 	}
