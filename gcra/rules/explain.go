@@ -81,5 +81,6 @@ func (l *Limiter) administer(ctx context.Context, fill adminCall, domain string,
 	}
 	c := &engine.Call{Admin: new(engine.Admin)}
 	fill(l.source.Set(), c, domain, entries)
-	return c, l.decide(ctx, c)
+	l.store.DecideCall(ctx, c)
+	return c, c.Err
 }

@@ -31,7 +31,7 @@ func useOverrides(live *rules.Live, store gocall.Traits, log *slog.Logger) overr
 	return follower.As(store.Redis)
 }
 
-// banning is a step before a store. It keeps banned calls from that, and starts the bans of ban_for.
+// banning is a step before a store. It keeps banned and empty calls from that, and starts the bans of ban_for.
 type banning struct {
 	gocall.Decider
 	rules *rules.Live

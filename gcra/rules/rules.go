@@ -137,8 +137,8 @@ func (l *Limiter) charge(ctx context.Context, domain string, descriptors []Descr
 	for i := range c.Charges {
 		c.Charges[i].Force = c.Charges[i].Force || force
 	}
-	if err := l.decide(ctx, &c); err != nil {
-		return Decision{}, err
+	if l.store.DecideCall(ctx, &c); c.Err != nil {
+		return Decision{}, c.Err
 	}
 	d := decisionOf(&c)
 	if unsettled != nil {
@@ -147,23 +147,12 @@ func (l *Limiter) charge(ctx context.Context, domain string, descriptors []Descr
 	return d, nil
 }
 
-func (l *Limiter) decide(ctx context.Context, c *engine.Call) error {
-	if len(c.Charges) > 0 {
-		l.store.DecideCall(ctx, c)
-	}
-	return c.Err
-}
-
 func decisionOf(c *engine.Call) Decision {
 	res, tightest := gocall.Tightest(c)
 	d := Decision{Result: gcra.Result(res), Shadowed: rulegate.Shadowed(c)}
 	if tightest != nil {
-		d.Rule, d.Index = labelOf(tightest), tightest.Origin.Position
+		_, d.Rule = tightest.Origin.Rule.Labels("")
+		d.Index = tightest.Origin.Position
 	}
 	return d
-}
-
-func labelOf(charge *engine.Charge) string {
-	_, label := charge.Origin.Rule.Labels("")
-	return label
 }

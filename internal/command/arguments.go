@@ -55,6 +55,10 @@ func duration(name, text string, least int64) (int64, error) {
 // noValue is the error for an option at the end of the arguments.
 func noValue(option string) error { return argumentError("ERR " + option + " needs a value after it") }
 
+func givenTwice(option string) error {
+	return argumentError("ERR " + option + " is given twice: remove one")
+}
+
 // unknown is the error for text that is none of the choices.
 func unknown(kind, text, choices string) error {
 	return argumentError("ERR unknown " + kind + " " + quote(text) + ": use " + choices)

@@ -14,14 +14,9 @@ const (
 	errCheckUsage argumentError = "ERR each descriptor needs a name=value entry: " +
 		"CL.CHECK domain name=value... [TAKE n] [AND name=value...] [COST n] [SPEND cost n]... [FORCE] [PEEK] [AT unix-ms]"
 	errDescriptors argumentError = "ERR AND joins at most 16 descriptors: make several calls"
-	// Allowing everything would hide a forgotten flag.
-	errNoRules argumentError = "ERR CL.CHECK needs rules: start cellproxy with --rules"
 )
 
 func parseCheck(args []string, set *rules.Set, c *engine.Call) error {
-	if set == nil {
-		return errNoRules
-	}
 	if len(args) < 2 {
 		return errCheckUsage
 	}
@@ -31,11 +26,8 @@ func parseCheck(args []string, set *rules.Set, c *engine.Call) error {
 	o := options{cost: 1}
 	count, free, rest := 0, entries[:0], args[1:]
 	for more := true; more; count++ {
-		descriptor := free
-		for ; len(rest) > 0 && strings.Contains(rest[0], "="); rest = rest[1:] {
-			name, value, _ := strings.Cut(rest[0], "=")
-			descriptor = append(descriptor, rules.Entry{Name: name, Value: value})
-		}
+		descriptor := appendEntries(free, rest)
+		rest = rest[len(descriptor):]
 		switch {
 		case len(rest) > 0 && keywordOf(rest[0]) == noKeyword && !isSpend(rest[0]):
 			return unknown("argument", rest[0], "name=value, TAKE, AND, COST, SPEND, FORCE, PEEK or AT")
@@ -69,6 +61,18 @@ func parseCheck(args []string, set *rules.Set, c *engine.Call) error {
 		}
 	}
 	return nil
+}
+
+// appendEntries appends the name=value arguments at the start of args.
+func appendEntries(entries []rules.Entry, args []string) []rules.Entry {
+	for _, arg := range args {
+		name, value, isEntry := strings.Cut(arg, "=")
+		if !isEntry {
+			break
+		}
+		entries = append(entries, rules.Entry{Name: name, Value: value})
+	}
+	return entries
 }
 
 // readDescriptorTake reads the TAKE after a descriptor, if it has one.

@@ -3,6 +3,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -22,13 +23,14 @@ import (
 // the metrics and COMMAND need to know of it.
 type Command struct {
 	module.Command
-	// parse adds to an empty call, from the arguments after the name.
+	// parse adds to an empty call, from the arguments after the name. A command
+	// that is not Keyed gets its keys from the rules, so its set is never nil.
 	parse func(args []string, set *rules.Set, c *engine.Call) error
 	// reply appends the verdicts, in a form that is the same in RESP2 and RESP3.
 	reply func(dst []byte, c *engine.Call) []byte
 	// report takes its place for a command that inspects, resets or overrides limits: see engine.Admin.
 	report func(c *engine.Call) resp.Value
-	// errorPrefix starts errors that have no code of Redis's.
+	// errorPrefix, if set, takes the place of ERR before errors that have no code of Redis's.
 	errorPrefix string
 	// leased says that --sync-interval covers it.
 	leased bool
@@ -39,24 +41,24 @@ type Command struct {
 
 var table = []*Command{
 	{Command: module.Command{Name: "cl.throttle", Keyed: true}, parse: parseThrottle, reply: replyThrottle, errorPrefix: ThrottleErrorPrefix, leased: true},
-	{Command: module.Command{Name: "cl.limit", Keyed: true, Keys: limitKeys}, parse: parseLimit, reply: replyLimit, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.check"}, parse: parseCheck, reply: replyLimit, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.settle"}, parse: parseSettle, reply: replyLimit, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.limit", Keyed: true, Keys: limitKeys}, parse: parseLimit, reply: replyLimit},
+	{Command: module.Command{Name: "cl.check"}, parse: parseCheck, reply: replyLimit},
+	{Command: module.Command{Name: "cl.settle"}, parse: parseSettle, reply: replyLimit},
 	smyteCommand{unit: 1000, takes: true}.named("rl.reduce"),
 	smyteCommand{unit: 1000}.named("rl.get"),
 	smyteCommand{unit: 1000, takes: true, session: true}.named("rl.sessionize"),
 	smyteCommand{unit: 1, takes: true}.named("rl.preduce"),
 	smyteCommand{unit: 1}.named("rl.pget"),
 	smyteCommand{unit: 1, takes: true, session: true}.named("rl.psessionize"),
-	{Command: module.Command{Name: "cl.acquire", Keyed: true}, parse: parseAcquire, reply: replyAcquire, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.release", Keyed: true}, parse: parseRelease, reply: replyRelease, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.explain", Inspects: true}, parse: parseExplain, report: reportExplain, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.reset"}, parse: parseReset, report: reportReset, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.override"}, parse: parseOverride, report: reportOK, errorPrefix: "ERR ", Overrides: true},
-	{Command: module.Command{Name: "cl.ban"}, parse: parseBan, report: reportOK, errorPrefix: "ERR ", Overrides: true},
-	{Command: module.Command{Name: "cl.lift"}, parse: parseLift, report: reportLift, errorPrefix: "ERR ", Overrides: true},
-	{Command: module.Command{Name: "cl.overrides", Inspects: true}, parse: parseOverrides, report: reportListing, errorPrefix: "ERR "},
-	{Command: module.Command{Name: "cl.usage", Inspects: true}, parse: parseUsage, report: reportListing, errorPrefix: "ERR "},
+	{Command: module.Command{Name: "cl.acquire", Keyed: true}, parse: parseAcquire, reply: replyAcquire},
+	{Command: module.Command{Name: "cl.release", Keyed: true}, parse: parseRelease, reply: replyRelease},
+	{Command: module.Command{Name: "cl.explain", Inspects: true}, parse: parseExplain, report: reportExplain},
+	{Command: module.Command{Name: "cl.reset"}, parse: parseReset, report: reportReset},
+	{Command: module.Command{Name: "cl.override"}, parse: parseOverride, report: reportOK, Overrides: true},
+	{Command: module.Command{Name: "cl.ban"}, parse: parseBan, report: reportOK, Overrides: true},
+	{Command: module.Command{Name: "cl.lift"}, parse: parseLift, report: reportLift, Overrides: true},
+	{Command: module.Command{Name: "cl.overrides", Inspects: true}, parse: parseOverrides, report: reportListing},
+	{Command: module.Command{Name: "cl.usage", Inspects: true}, parse: parseUsage, report: reportListing},
 }
 
 // Described is the table, and CL.TOP, as COMMAND shows them.
@@ -95,8 +97,14 @@ func (cmd *Command) Read(req *resp.Request, set *rules.Set, c *engine.Call) {
 	if cmd.report != nil {
 		c.Admin = new(engine.Admin)
 	}
-	err := ErrTooLarge
-	if req.Left == 0 {
+	var err error
+	switch {
+	case req.Left > 0:
+		err = ErrTooLarge
+	case set == nil && !cmd.Keyed:
+		// Allowing everything would hide a forgotten flag.
+		err = argumentError("ERR " + strings.ToUpper(cmd.Name) + " needs rules: start cellproxy with --rules")
+	default:
 		err = cmd.parse(req.Args[1:], set, c)
 	}
 	if err != nil {
@@ -136,5 +144,5 @@ func (cmd *Command) ErrorText(err error) string {
 	if errors.Is(err, cell.ErrWrongType) {
 		return err.Error()
 	}
-	return cmd.errorPrefix + err.Error()
+	return cmp.Or(cmd.errorPrefix, "ERR ") + err.Error()
 }

@@ -1,11 +1,8 @@
 package command
 
 import (
-	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/cellproxy/cellproxy/internal/algorithm"
 	"github.com/cellproxy/cellproxy/internal/engine"
 	"github.com/cellproxy/cellproxy/internal/resp"
 	"github.com/cellproxy/cellproxy/internal/rules"
@@ -13,38 +10,26 @@ import (
 
 // This file is CL.EXPLAIN and CL.RESET, which name limits as CL.CHECK does.
 
-func errNeedsRules(name string) error {
-	return argumentError("ERR " + name + " needs rules: start cellproxy with --rules")
-}
-
 // readDescriptors reads "name=value... [AND ...]" after a domain, for the named command.
-func readDescriptors(name string, args []string, set *rules.Set) ([][]rules.Entry, error) {
-	if set == nil {
-		return nil, errNeedsRules(name)
-	}
-	descriptors := [][]rules.Entry{nil}
-	for _, arg := range args[min(1, len(args)):] {
-		last := len(descriptors) - 1
-		entryName, value, isEntry := strings.Cut(arg, "=")
-		switch {
-		case isEntry:
-			descriptors[last] = append(descriptors[last], rules.Entry{Name: entryName, Value: value})
-		case !is(arg, keywords[and]):
-			return nil, unknown("argument", arg, "name=value or AND")
+func readDescriptors(name string, args []string) (descriptors [][]rules.Entry, err error) {
+	for more := true; more; more = len(args) > 0 {
+		args = args[min(1, len(args)):] // after the domain, or AND
+		entries := appendEntries(nil, args)
+		switch args = args[len(entries):]; {
+		case len(args) > 0 && keywordOf(args[0]) != and:
+			return nil, unknown("argument", args[0], "name=value or AND")
 		case len(descriptors) == maxLimits:
 			return nil, errDescriptors
-		default:
-			descriptors = append(descriptors, nil)
+		case len(entries) == 0:
+			return nil, argumentError("ERR each descriptor needs a name=value entry: " + name + " domain name=value... [AND name=value...]")
 		}
-	}
-	if slices.ContainsFunc(descriptors, func(entries []rules.Entry) bool { return len(entries) == 0 }) {
-		return nil, argumentError("ERR each descriptor needs a name=value entry: " + name + " domain name=value... [AND name=value...]")
+		descriptors = append(descriptors, entries)
 	}
 	return descriptors, nil
 }
 
 func parseExplain(args []string, set *rules.Set, c *engine.Call) error {
-	descriptors, err := readDescriptors("CL.EXPLAIN", args, set)
+	descriptors, err := readDescriptors("CL.EXPLAIN", args)
 	if err != nil {
 		return err
 	}
@@ -72,11 +57,6 @@ func describeStanding(s *rules.Standing) resp.Value {
 	if s.Rule == nil {
 		return resp.Map(resp.Bulk("index"), resp.Int(s.Position), resp.Bulk("reason"), resp.Bulk(s.Reason))
 	}
-	_, wait := limitedAndWait(&algorithm.Verdict{Wait: s.Wait})
-	shadow := 0
-	if s.Rule.Shadow {
-		shadow = 1
-	}
 	fields := []resp.Value{
 		resp.Bulk("index"), resp.Int(s.Position),
 		resp.Bulk("rule"), resp.Bulk(s.Rule.Label),
@@ -85,9 +65,9 @@ func describeStanding(s *rules.Standing) resp.Value {
 		resp.Bulk("algorithm"), resp.Bulk(s.Rule.Algorithm),
 		resp.Bulk("limit"), number(s.Limit),
 		resp.Bulk("remaining"), number(s.Remaining()),
-		resp.Bulk("wait_ms"), number(wait),
+		resp.Bulk("wait_ms"), number(waitMillis(s.Wait)),
 		resp.Bulk("reset_ms"), number(s.Reset.RoundUp()),
-		resp.Bulk("shadow"), resp.Int(shadow),
+		resp.Bulk("shadow"), number(oneIf(s.Rule.Shadow)),
 		resp.Bulk("used"), number(s.Used),
 	}
 	if cost := s.Rule.Cost; cost != nil {
@@ -99,7 +79,7 @@ func describeStanding(s *rules.Standing) resp.Value {
 func number(n int64) resp.Value { return resp.Value{Type: ':', Text: strconv.FormatInt(n, 10)} }
 
 func parseReset(args []string, set *rules.Set, c *engine.Call) error {
-	descriptors, err := readDescriptors("CL.RESET", args, set)
+	descriptors, err := readDescriptors("CL.RESET", args)
 	if err != nil {
 		return err
 	}

@@ -99,6 +99,7 @@ func (o *options) readClause(cl *clause, args []string) (rest []string, err erro
 }
 
 func (o *options) setInClause(cl *clause, k keyword, value string) (err error) {
+	var ok bool
 	switch k {
 	case burst:
 		cl.burst, err = integer("BURST", value, 0, algorithm.MaxInteger)
@@ -110,9 +111,13 @@ func (o *options) setInClause(cl *clause, k keyword, value string) (err error) {
 	case take:
 		err = o.costs.readTake(cl.position, value)
 	case zone:
-		cl.zone, err = readZone(value)
+		if cl.zone, ok = calendar.FindZone(value); !ok {
+			err = unknown("ZONE", value, "an IANA name in its own letter case, such as America/New_York or UTC")
+		}
 	case since:
-		cl.since, err = readDate(value)
+		if cl.since, ok = calendar.ParseDate(value); !ok {
+			err = argumentError("ERR SINCE must be a date as yyyy-mm-dd, not " + quote(value))
+		}
 	default:
 		err = o.set(k, value)
 	}
@@ -146,6 +151,20 @@ func (o *options) limitOf(cl *clause, alone bool) (limit algorithm.Limit, err er
 		err = cell.ErrTolerance
 	}
 	return limit, err
+}
+
+func (o *options) scheduleOf(cl *clause) (calendar.Schedule, error) {
+	s, ok := calendar.ParsePeriod(cl.period)
+	if !ok {
+		return s, argumentError("ERR period must be a whole number with d, w, mo or y for calendar, up to 200 years, not " + quote(cl.period))
+	}
+	if o.given[zone] {
+		s.Zone = cl.zone
+	}
+	if o.given[since] {
+		s.Since = cl.since
+	}
+	return s, nil
 }
 
 // periodOf is for any algorithm but calendar.
@@ -182,17 +201,20 @@ func replyLimit(dst []byte, c *engine.Call) []byte {
 	}
 	charge := &c.Charges[binding]
 	v := &charge.Verdict
-	limited, wait := limitedAndWait(v)
-	return appendIntegers(dst, limited, charge.Limit.Capacity, v.Remaining, wait, v.Reset.RoundUp(), int64(charge.Origin.Position))
+	return appendIntegers(dst, oneIf(v.Denied), charge.Limit.Capacity, v.Remaining, waitMillis(v.Wait), v.Reset.RoundUp(), int64(charge.Origin.Position))
 }
 
-// limitedAndWait gives the reply's fields limited and wait_ms.
-func limitedAndWait(v *algorithm.Verdict) (limited, wait int64) {
-	if v.Denied {
-		limited = 1
+// waitMillis gives a reply's wait_ms.
+func waitMillis(wait algorithm.Span) int64 {
+	if wait == algorithm.Never {
+		return -1
 	}
-	if v.Wait == algorithm.Never {
-		return limited, -1
+	return wait.RoundUp()
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
 	}
-	return limited, v.Wait.RoundUp()
+	return 0
 }

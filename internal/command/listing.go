@@ -27,9 +27,6 @@ func (l *listing) Run(store engine.Keeper) error {
 func reportListing(c *engine.Call) resp.Value { return c.Admin.Task.(*listing).reply }
 
 func parseOverrides(args []string, set *rules.Set, c *engine.Call) error {
-	if set == nil {
-		return errNeedsRules("CL.OVERRIDES")
-	}
 	if len(args) != 2 {
 		return argumentError("ERR wrong number of arguments: CL.OVERRIDES domain cursor, with a cursor of 0 to start")
 	}
@@ -80,8 +77,6 @@ func describeEntries(entries []rules.Entry) resp.Value {
 func parseUsage(args []string, set *rules.Set, c *engine.Call) (err error) {
 	var percent int64
 	switch {
-	case set == nil:
-		return errNeedsRules("CL.USAGE")
 	case len(args) == 4 && is(args[2], "OVER"):
 		const most = 1_000_000
 		percent, err = integer("OVER", strings.TrimSuffix(args[3], "%"), 0, most)

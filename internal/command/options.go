@@ -55,7 +55,7 @@ type options struct {
 // read notes the keyword at the start of args, and returns its value and the arguments after that.
 func (o *options) read(k keyword, args []string) (value string, rest []string, err error) {
 	if o.given[k] {
-		return "", nil, argumentError("ERR " + keywords[k] + " is given twice: remove one")
+		return "", nil, givenTwice(keywords[k])
 	}
 	o.given[k] = true
 	switch {

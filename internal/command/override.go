@@ -23,18 +23,12 @@ type changeRequest struct {
 }
 
 // readChange reads "domain name=value..." for the named command, and then some of its options.
-func readChange(name string, args []string, set *rules.Set, options ...string) (r changeRequest, err error) {
-	if set == nil {
-		return r, errNeedsRules(name)
-	}
+func readChange(name string, args []string, options ...string) (r changeRequest, err error) {
 	if len(args) < 2 || !strings.Contains(args[1], "=") {
 		return r, argumentError("ERR " + name + " needs a domain and a name=value entry: " + name + " domain name=value... [option]...")
 	}
-	r.domain = args[0]
-	for args = args[1:]; len(args) > 0 && strings.Contains(args[0], "="); args = args[1:] {
-		entryName, value, _ := strings.Cut(args[0], "=")
-		r.entries = append(r.entries, rules.Entry{Name: entryName, Value: value})
-	}
+	r.domain, r.entries = args[0], appendEntries(nil, args[1:])
+	args = args[1+len(r.entries):]
 	var given []string
 	for err == nil && len(args) > 0 {
 		at := slices.IndexFunc(options, func(option string) bool { return is(args[0], option) })
@@ -42,7 +36,7 @@ func readChange(name string, args []string, set *rules.Set, options ...string) (
 		case at < 0:
 			return r, unknown("option", args[0], strings.Join(options, ", ")+" after the entries of one descriptor")
 		case slices.Contains(given, options[at]):
-			return r, argumentError("ERR " + options[at] + " is given twice: remove one")
+			return r, givenTwice(options[at])
 		case options[at] == "UNLIMITED":
 			r.terms.Unlimited, args = true, args[1:]
 		case len(args) == 1 || args[1] == "" && options[at] != "NOTE":
@@ -79,7 +73,7 @@ func (r *changeRequest) set(option, value string) (err error) {
 }
 
 func parseOverride(args []string, set *rules.Set, c *engine.Call) error {
-	r, err := readChange("CL.OVERRIDE", args, set, "LIMIT", "COUNT", "BURST", "ZONE", "SINCE", "UNLIMITED", "FOR", "NOTE")
+	r, err := readChange("CL.OVERRIDE", args, "LIMIT", "COUNT", "BURST", "ZONE", "SINCE", "UNLIMITED", "FOR", "NOTE")
 	if err != nil {
 		return err
 	}
@@ -89,7 +83,7 @@ func parseOverride(args []string, set *rules.Set, c *engine.Call) error {
 }
 
 func parseBan(args []string, set *rules.Set, c *engine.Call) error {
-	r, err := readChange("CL.BAN", args, set, "FOR", "NOTE")
+	r, err := readChange("CL.BAN", args, "FOR", "NOTE")
 	if err != nil {
 		return err
 	}
@@ -101,7 +95,7 @@ func parseBan(args []string, set *rules.Set, c *engine.Call) error {
 func reportOK(*engine.Call) resp.Value { return resp.Status("OK") }
 
 func parseLift(args []string, set *rules.Set, c *engine.Call) error {
-	r, err := readChange("CL.LIFT", args, set, "LIMIT")
+	r, err := readChange("CL.LIFT", args, "LIMIT")
 	if err == nil {
 		c.Admin.Changes, err = set.Lift(r.domain, r.entries, r.limit)
 	}

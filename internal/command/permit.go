@@ -56,13 +56,10 @@ func setHolder(c *engine.Call, id string) error {
 // replyAcquire gives limited, limit, remaining and wait_ms.
 func replyAcquire(dst []byte, c *engine.Call) []byte {
 	charge := &c.Charges[0]
-	limited, wait := limitedAndWait(&charge.Verdict)
-	return appendIntegers(dst, limited, charge.Limit.Capacity, charge.Verdict.Remaining, wait)
+	v := &charge.Verdict
+	return appendIntegers(dst, oneIf(v.Denied), charge.Limit.Capacity, v.Remaining, waitMillis(v.Wait))
 }
 
 func replyRelease(dst []byte, c *engine.Call) []byte {
-	if c.Charges[0].Verdict.Released {
-		return redcon.AppendInt(dst, 1)
-	}
-	return redcon.AppendInt(dst, 0)
+	return redcon.AppendInt(dst, oneIf(c.Charges[0].Verdict.Released))
 }

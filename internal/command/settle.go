@@ -44,7 +44,7 @@ func parseSettle(args []string, set *rules.Set, c *engine.Call) error {
 	if spendAt == 0 {
 		return errSettleUsage
 	}
-	descriptors, err := readDescriptors("CL.SETTLE", args[:spendAt], set)
+	descriptors, err := readDescriptors("CL.SETTLE", args[:spendAt])
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ type smyteCommand struct {
 }
 
 func (cmd smyteCommand) named(name string) *Command {
-	return &Command{Command: module.Command{Name: name, Keyed: true}, parse: cmd.parse, reply: cmd.reply, errorPrefix: "ERR "}
+	return &Command{Command: module.Command{Name: name, Keyed: true}, parse: cmd.parse, reply: cmd.reply}
 }
 
 func (cmd smyteCommand) parse(args []string, _ *rules.Set, c *engine.Call) (err error) {

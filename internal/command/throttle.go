@@ -64,14 +64,11 @@ func parseThrottle(args []string, _ *rules.Set, c *engine.Call) error {
 func replyThrottle(dst []byte, c *engine.Call) []byte {
 	charge := &c.Charges[0]
 	v := &charge.Verdict
-	limited, retryAfter := int64(0), int64(-1)
-	if v.Denied {
-		limited = 1
-	}
+	retryAfter := int64(-1)
 	if v.Denied && v.Wait != algorithm.Never {
 		retryAfter = seconds(v.Wait)
 	}
-	return appendIntegers(dst, limited, charge.Limit.Capacity, v.Remaining, retryAfter, seconds(v.Reset))
+	return appendIntegers(dst, oneIf(v.Denied), charge.Limit.Capacity, v.Remaining, retryAfter, seconds(v.Reset))
 }
 
 // seconds rounds up, but only for a whole millisecond or more.

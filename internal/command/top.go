@@ -18,7 +18,7 @@ const (
 	errTopUsage argumentError = "ERR wrong number of arguments: CL.TOP [n] [FULL]"
 )
 
-var topCommand = Command{Command: module.Command{Name: TopName, Inspects: true}, errorPrefix: "ERR "}
+var topCommand = Command{Command: module.Command{Name: TopName, Inspects: true}}
 
 // A Top is one CL.TOP.
 type Top struct {

@@ -67,7 +67,9 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 	if v.flag("USE_PROMETHEUS", false) {
 		s.Prometheus = v.text("PROMETHEUS_ADDR", ":9090")
 	}
-	v.refuseOutOfScope()
+	if backend := v.text("BACKEND_TYPE", "redis"); !strings.EqualFold(backend, "redis") {
+		v.fail("BACKEND_TYPE is %q, but cellproxy has no Memcached: use redis", backend)
+	}
 	if s.ControlPlane = v.controlPlane(log); s.ControlPlane == nil {
 		v.refuseRulesBeside(s.RulesPath)
 	}
@@ -161,13 +163,6 @@ func requireClientName(config *tls.Config, name string) {
 		own := shared.Clone()
 		own.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(name) }
 		return own, nil
-	}
-}
-
-// refuseOutOfScope fails where carrying on would give other limits, or none.
-func (v *variables) refuseOutOfScope() {
-	if backend := v.text("BACKEND_TYPE", "redis"); !strings.EqualFold(backend, "redis") {
-		v.fail("BACKEND_TYPE is %q, but cellproxy has no Memcached: use redis", backend)
 	}
 }
 

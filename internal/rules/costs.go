@@ -91,7 +91,7 @@ func (l *loader) before(cost *Cost, f field) {
 			l.fail(f.line, "before "+quote(word)+" is never an amount", "use a whole number, header NAME, query NAME, cookie NAME or context")
 		}
 	default:
-		cost.Before, _ = l.integer(f, 0)
+		cost.Before = l.integer(f, 0)
 	}
 }
 
@@ -157,7 +157,7 @@ func (l *loader) concurrent(r *Rule, fields map[string]field) {
 			l.fail(f.line, "a concurrent limit takes no "+name, "remove it, or give it an entry of its own in rate_limits")
 		}
 	}
-	r.Count, _ = l.integer(fields["concurrent"], 0)
+	r.Count = l.integer(fields["concurrent"], 0)
 	r.Concurrent, r.Burst, r.Algorithm = true, r.Count, concurrentAlgorithm
 	r.onOutage = l.outageMode(fields["on_outage"])
 	r.counter = permit.Acquire

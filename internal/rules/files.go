@@ -81,22 +81,17 @@ func (s *search) noteSkipped() {
 func (s *search) visit(path string) {
 	s.stamps = append(s.stamps, stampOf(path))
 	info, err := os.Stat(path)
-	if err != nil {
+	switch {
+	case err != nil:
 		s.unreadable(path, err)
-		return
-	}
-	if !info.IsDir() && !info.Mode().IsRegular() {
+	case !info.IsDir() && !info.Mode().IsRegular():
 		// Opening a pipe could block for ever.
 		s.Refuse(path, "not a regular file", "save the rules in a file")
-		return
-	}
-	if s.repeats(path) {
+	case s.repeats(path):
 		s.met++
-		return
-	}
-	if info.IsDir() {
+	case info.IsDir():
 		s.folder(path)
-	} else {
+	default:
 		s.met++
 		s.file(path, info.Size())
 	}

@@ -67,7 +67,7 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 	before := l.failures
 	r.Cost = l.costOf(fields["cost"])
 	if count := fields["requests_per_unit"]; count.present() {
-		r.Count, _ = l.integer(count, 0)
+		r.Count = l.integer(count, 0)
 	} else {
 		l.fail(line, "rate_limit has no count", "add requests_per_unit (0 denies every request), or set unlimited to true")
 	}
@@ -75,14 +75,14 @@ func (l *loader) limit(r *Rule, fields map[string]field, line int) {
 	r.forced, r.onOutage = l.chargesAlways(fields["charge"]), l.outageMode(fields["on_outage"])
 	r.Burst = r.Count
 	if burst := fields["burst"]; burst.present() {
-		r.Burst, _ = l.integer(burst, 1)
+		r.Burst = l.integer(burst, 1)
 		r.hasBurst = true
 		if r.Algorithm != "gcra" {
 			l.fail(burst.line, "burst works only with gcra", "set algorithm to gcra, or remove burst")
 		}
 	}
 	length := l.unitOrPeriod(fields, line)
-	if l.CalendarMonths && !fields["algorithm"].present() && l.isMonth(length) {
+	if unit, _ := l.word(fields["unit"]); unit == "month" && l.CalendarMonths && !fields["algorithm"].present() {
 		r.Algorithm = calendar.Algorithm.Name
 	}
 	if r.Algorithm == calendar.Algorithm.Name {
@@ -107,11 +107,6 @@ func (l *loader) banFor(f field) time.Duration {
 		l.fail(f.line, "ban_for "+quote(text)+" is no length of time", "write a whole number with ms, s, m, h or d, such as 1h, of up to 200 years")
 	}
 	return time.Duration(length) * time.Millisecond
-}
-
-func (l *loader) isMonth(length field) bool {
-	word, _ := l.word(length)
-	return length.name == "unit" && word == "month"
 }
 
 func (l *loader) chargesAlways(f field) bool {

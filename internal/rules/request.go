@@ -118,10 +118,11 @@ func (root *domainRoot) respell(descriptors [][]Entry) [][]Entry {
 			if c == nil {
 				break
 			}
-			if value, _ := c.read(entries[i].Value, usualReading); value != "" {
-				entries[i].Value = value
+			if value, picked := c.read(entries[i].Value, usualReading); value != "" {
+				entries[i].Value, n = value, picked
+			} else {
+				n = c.pick(entries[i].Value)
 			}
-			n = c.pick(entries[i].Value)
 		}
 		respelled[position] = entries
 	}

@@ -12,10 +12,7 @@ import (
 	"github.com/cellproxy/cellproxy/internal/algorithm"
 )
 
-const (
-	maxTextBytes = 1024
-	maxInteger   = algorithm.MaxInteger
-)
+const maxTextBytes = 1024
 
 // text returns a field as it was written, so 007 and 1.10 stay as they are, or "" if it is
 // absent or null. When ok is false, an error has been reported.
@@ -87,11 +84,11 @@ func (l *loader) flag(f field) bool {
 	return false
 }
 
-// integer reads a whole number from least to maxInteger, quoted or not.
-func (l *loader) integer(f field, least int64) (n int64, ok bool) {
+// integer reads a whole number from least to algorithm.MaxInteger, quoted or not. After an error it is 0.
+func (l *loader) integer(f field, least int64) int64 {
 	word, ok := l.word(f)
 	if !ok {
-		return 0, false
+		return 0
 	}
 	n, err := strconv.ParseInt(word, 0, 64)
 	decimal, decimalErr := strconv.ParseInt(strings.ReplaceAll(word, "_", ""), 10, 64)
@@ -100,10 +97,10 @@ func (l *loader) integer(f field, least int64) (n int64, ok bool) {
 		l.fail(f.line, f.name+" "+quote(word)+" could be octal or decimal", "write plain digits with no leading zero")
 	case errors.Is(err, strconv.ErrSyntax):
 		l.fail(f.line, f.name+" "+quote(word)+" is not a whole number", "write digits only, such as 1000")
-	case n < least || n > maxInteger:
-		l.fail(f.line, f.name+" "+quote(word)+" is out of range", fmt.Sprintf("use %d to %d", least, int64(maxInteger)))
+	case n < least || n > algorithm.MaxInteger:
+		l.fail(f.line, f.name+" "+quote(word)+" is out of range", fmt.Sprintf("use %d to %d", least, int64(algorithm.MaxInteger)))
 	default:
-		return n, true
+		return n
 	}
-	return 0, false
+	return 0
 }
