@@ -69,7 +69,7 @@ func (m *Metrics) CountLoad(ok bool) {
 // ServedGRPC implements gateway.Observer.
 func (m *Metrics) ServedGRPC(took time.Duration) {
 	m.requests.Inc()
-	if m.settings.Milliseconds {
+	if m.settings.milliseconds {
 		took *= 1000
 	}
 	m.responseTime.Observe(took.Seconds())
@@ -105,7 +105,7 @@ func (m *Metrics) count(charge *engine.Charge) {
 	}
 	counters.within.Add(hits)
 	used := charge.Limit.Capacity - charge.Verdict.Remaining
-	threshold := int64(float32(charge.Limit.Capacity) * m.settings.NearLimitRatio)
+	threshold := int64(float32(charge.Limit.Capacity) * m.settings.nearLimitRatio)
 	counters.near.Add(float64(max(0, min(charge.Cost, used-threshold))))
 }
 

@@ -15,7 +15,7 @@ func (r namedRule) Labels(string) (domain, rule string) { return "api", string(r
 
 // BenchmarkDecided counts a call whose rule's counters are in Metrics.byRule.
 func BenchmarkDecided(b *testing.B) {
-	m := NewMetrics(prometheus.NewRegistry(), &Settings{NearLimitRatio: 0.8})
+	m := NewMetrics(prometheus.NewRegistry(), &Settings{nearLimitRatio: 0.8})
 	var call engine.Call
 	call.Add("key", algorithm.Limit{Capacity: 10}, 1).Origin.Rule = namedRule("path_/login.remote_address")
 	b.ReportAllocs()

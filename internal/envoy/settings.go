@@ -40,9 +40,9 @@ type Settings struct {
 	Rules        rules.Options
 	Service      gateway.Service
 
-	NearLimitRatio float32
-	// Milliseconds is the unit of the response time, whose name says seconds either way.
-	Milliseconds bool
+	nearLimitRatio float32
+	// milliseconds is the unit of the response time, whose name says seconds either way.
+	milliseconds bool
 }
 
 // Read takes variables as os.Environ gives them. It logs those that have no
@@ -56,7 +56,7 @@ func Read(environ []string, log *slog.Logger) (*Settings, error) {
 		Rules:          v.ruleOptions(),
 		Service:        v.service(),
 		PrometheusPath: v.text("PROMETHEUS_PATH", "/metrics"),
-		NearLimitRatio: v.ratio("NEAR_LIMIT_RATIO", 0.8), Milliseconds: v.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", false),
+		nearLimitRatio: v.ratio("NEAR_LIMIT_RATIO", 0.8), milliseconds: v.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", false),
 	}
 	s.healthAwaitsRules, s.healthNeedsRules = !v.flag("FORCE_START_WITHOUT_INITIAL_CONFIG", false), v.flag("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", false)
 	s.Service.AllQuotas, s.Service.Strict = s.Rules.AllQuotas, !s.Rules.ChargeAlways

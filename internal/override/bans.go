@@ -1,6 +1,7 @@
 package override
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -13,11 +14,11 @@ type banIndex struct {
 	// stems counts the IDs by each of their beginnings that is whole entries, and not all of them.
 	stems tally
 	// networks counts the entries of people's bans that are networks, by their length.
-	networks [129]int
-	lengths  []int // those that it has any of; replaced, and never changed
+	networks map[int]int
+	lengths  []int // its keys; replaced, and never changed
 }
 
-func newBanIndex() banIndex { return banIndex{names: tally{}, stems: tally{}} }
+func newBanIndex() banIndex { return banIndex{names: tally{}, stems: tally{}, networks: map[int]int{}} }
 
 // add counts a ban in with an n of 1, or out with -1.
 func (x *banIndex) add(kind Kind, id string, n int) {
@@ -38,16 +39,10 @@ func (x *banIndex) add(kind Kind, id string, n int) {
 }
 
 func (x *banIndex) addNetwork(length, n int) {
-	x.networks[length] += n
-	if x.networks[length] > 1 {
-		return
+	if x.networks[length] += n; x.networks[length] == 0 {
+		delete(x.networks, length)
 	}
-	x.lengths = nil
-	for length, count := range x.networks {
-		if count > 0 {
-			x.lengths = append(x.lengths, length)
-		}
-	}
+	x.lengths = slices.Collect(maps.Keys(x.networks))
 }
 
 // HasBans reports whether the domain has any. d may be nil.

@@ -39,7 +39,7 @@ func (k Kind) String() string { return kindNames[k] }
 
 // The most that a domain holds. Rules' bans have a cap of their own, so that a flood leaves people their room.
 const (
-	MaxSet    = 1_000_000
+	maxSet    = 1_000_000
 	MaxBanFor = 100_000
 )
 
@@ -71,7 +71,7 @@ func (n Name) Cap() (countField string, most int) {
 	if n.Kind == BanFor {
 		return "count_ban_for:" + n.Domain, MaxBanFor
 	}
-	return "count:" + n.Domain, MaxSet
+	return "count:" + n.Domain, maxSet
 }
 
 // SplitID calls entry with each of an ID's entries, and returns its limit. All are unescaped.

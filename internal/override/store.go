@@ -30,7 +30,7 @@ type Change struct {
 }
 
 // ErrFull is for a Change that was Full.
-var ErrFull = fmt.Errorf("the domain has %d overrides and bans, which is the most: lift some, or use another domain", MaxSet)
+var ErrFull = fmt.Errorf("the domain has %d overrides and bans, which is the most: lift some, or use another domain", maxSet)
 
 // ErrCursor is for a cursor that no listing has given.
 var ErrCursor = errors.New("the cursor is not one that this command gave: start with 0")

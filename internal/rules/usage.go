@@ -77,12 +77,13 @@ func (s *Set) Counters(store engine.Keeper, domain, cursor string) (next string,
 	}
 	store.Decide(calls)
 	for i, c := range calls {
+		refusesScript := rediserr.HasCode(c.Err, "NOPERM") && !rediserr.RefusesKey(c.Err)
 		switch {
 		case c.Err == nil:
 			if found[i].Usage = usageOf(&c.Charges[0], found[i].Limit); found[i].Used > 0 {
 				page = append(page, found[i])
 			}
-		case !policy.IsBadKey(c.Err), rediserr.HasCode(c.Err, "NOPERM") && !rediserr.RefusesKey(c.Err):
+		case !policy.IsBadKey(c.Err), refusesScript:
 			// It is text alone, since its kind would tell a door to send the call elsewhere.
 			return "", nil, errors.New("cannot read the counters: " + c.Err.Error())
 		}
