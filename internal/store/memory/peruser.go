@@ -40,7 +40,7 @@ func (p *PerUser) Decide(id engine.Identity, c *engine.Call) {
 
 func prefixOf(db int) string { return strconv.Itoa(db) + ":" }
 
-// Empty implements engine.LocalAnswers.
+// Empty reports that there is surely nothing to drop.
 func (p *PerUser) Empty() bool { return p.budget.Held() == 0 }
 
 // Drop implements engine.LocalAnswers.

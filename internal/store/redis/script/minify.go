@@ -9,16 +9,20 @@ import (
 // token covers the Lua that src/ uses, which has no long strings or long comments.
 var token = regexp.MustCompile(`--[^\n]*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*|\.\.\.?|\.?\d[\w.]*|[=~<>]=|\S`)
 
-// Minify drops comments and spacing, and gives every local variable a short name.
-func Minify(source string) (string, error) {
+var keywords = strings.Fields(`and break do else elseif end false for function if in local nil not or
+	repeat return then true until while`)
+
+// keptNames are the globals that the scripts use, and self. Any other variable is taken for a local one.
+// TestMinifyRenamesOnlyLocals fails if one is missing.
+var keptNames = strings.Fields(`KEYS ARGV redis server string table math struct
+	error ipairs pairs pcall select setmetatable tonumber type unpack self`)
+
+// minify drops comments and spacing, and gives every local variable a short name.
+func minify(source string) string {
 	tokens := slices.DeleteFunc(token.FindAllString(source, -1), func(t string) bool {
 		return strings.HasPrefix(t, "--")
 	})
-	positions, err := variables(tokens)
-	if err != nil {
-		return "", err
-	}
-	shorten(tokens, positions)
+	shorten(tokens, locals(tokens))
 	var out strings.Builder
 	for i, t := range tokens {
 		if i > 0 && wouldMerge(tokens[i-1], t) {
@@ -26,7 +30,29 @@ func Minify(source string) (string, error) {
 		}
 		out.WriteString(t)
 	}
-	return out.String(), nil
+	return out.String()
+}
+
+// locals returns the positions of the tokens that are local variables.
+func locals(tokens []string) (positions []int) {
+	var open []string // the brackets and blocks around the token in hand
+	for i, t := range tokens {
+		switch t {
+		case "{", "(", "[", "function", "do", "if", "repeat":
+			open = append(open, t)
+		case "}", ")", "]", "end", "until":
+			open = open[:len(open)-1]
+		}
+		if !isName(t) || slices.Contains(keywords, t) || slices.Contains(keptNames, t) {
+			continue
+		}
+		followsObject := i > 0 && (tokens[i-1] == "." || tokens[i-1] == ":")
+		isTableKey := len(open) > 0 && open[len(open)-1] == "{" && tokens[i+1] == "="
+		if !followsObject && !isTableKey {
+			positions = append(positions, i)
+		}
+	}
+	return positions
 }
 
 // shorten renames variables one to one, whatever their scopes. The

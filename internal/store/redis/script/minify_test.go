@@ -1,13 +1,15 @@
-package script_test
+package script
 
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/cellproxy/cellproxy/internal/dev/testredis"
-	"github.com/cellproxy/cellproxy/internal/store/redis/script"
 )
 
 func TestMain(m *testing.M) { os.Exit(testredis.Main(m)) }
@@ -31,13 +33,9 @@ func TestMinifyKeepsTheMeaning(t *testing.T) {
 		},
 		"methods":          {"local box = { n = 2 } function box:twice() return self.n * 2 end local twice = 'x' return box:twice() .. twice:upper()", "4X"},
 		"shadowed globals": {"local type, a, b = type, 1, 'x' return type(a) .. type(b)", "numberstring"},
-		"rarer globals":    {"return _VERSION .. type(_G) .. type(coroutine) .. type(collectgarbage)", "Lua 5.1tabletablefunction"},
 		"many names":       {manyNames.String() + "return name0 .. name51 .. name52 .. name104 .. name149", "05152104149"},
 	} {
-		small, err := script.Minify(tt.source)
-		if err != nil {
-			t.Fatalf("%s: %v", name, err)
-		}
+		small := minify(tt.source)
 		if strings.Contains(small, "\n") || len(small) >= len(tt.source) {
 			t.Errorf("%s: not smaller, on one line: %q", name, small)
 		}
@@ -49,29 +47,56 @@ func TestMinifyKeepsTheMeaning(t *testing.T) {
 	}
 }
 
-func TestMinifyRefusesAGlobalThatItDoesNotKnow(t *testing.T) {
-	for _, source := range []string{
-		"return utf8.len('a')",
-		"utf8 = 1",
-		"local utf8 = utf8",
-		"local a, utf8 = 1, { utf8 }",
-		"do local utf8 end return utf8",
-		"local function f(utf8) end return utf8",
-		"for utf8 = 1, utf8 do end",
-		"for _, utf8 in pairs({}) do end return utf8",
-		"if true then local utf8 = 1 else return utf8 end",
-		"local utf8 = function() return utf8 end",
-	} {
-		if small, err := script.Minify(source); err == nil || !strings.Contains(err.Error(), `"utf8"`) {
-			t.Errorf("%s: got %q, %v", source, small, err)
+// A global or a field that was renamed would fail only when its line ran. So Lua's own compiler
+// lists the names and strings that each script refers to, which leaves out its locals.
+func TestMinifyRenamesOnlyLocals(t *testing.T) {
+	if unknownGlobal := "return utf8.len('a')"; slices.Equal(namesIn(t, unknownGlobal), namesIn(t, minify(unknownGlobal))) {
+		t.Fatal("the compiler's listing does not show a renamed global")
+	}
+	for _, name := range wholeScripts(t) {
+		before, after := namesIn(t, Source(name)), namesIn(t, New(name).Body)
+		if !slices.Equal(before, after) {
+			lost := slices.DeleteFunc(before, func(name string) bool { return slices.Contains(after, name) })
+			t.Errorf("minifying changes %s.lua: declare these, or add them to keptNames: %s", name, lost)
 		}
 	}
+}
+
+func namesIn(t *testing.T, source string) []string {
+	t.Helper()
+	cmd := exec.Command("luac5.4", "-l", "-p", "-")
+	if cmd.Err != nil {
+		t.Skip("install lua5.4:", cmd.Err)
+	}
+	cmd.Stdin = strings.NewReader(source)
+	listing, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, listing)
+	}
+	return regexp.MustCompile(`".*"`).FindAllString(string(listing), -1)
+}
+
+// wholeScripts names the parts that no other includes.
+func wholeScripts(t *testing.T) []string {
+	t.Helper()
+	files, err := parts.ReadDir("src")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var names []string
+	var all strings.Builder
+	for _, file := range files {
+		name := strings.TrimSuffix(file.Name(), ".lua")
+		names = append(names, name)
+		all.WriteString(textOf(name))
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return strings.Contains(all.String(), "--#include "+name+"\n") })
 }
 
 // BenchmarkEval shows what minifying is worth for a call in place, whose body Redis hashes each time.
 func BenchmarkEval(b *testing.B) {
 	client := testredis.StartLocal(b).Client(b)
-	for name, body := range map[string]string{"source": script.Source("lone"), "minified": script.New("lone").Body} {
+	for name, body := range map[string]string{"source": Source("lone"), "minified": New("lone").Body} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				pipe := client.Pipeline()
@@ -88,8 +113,8 @@ func BenchmarkEval(b *testing.B) {
 
 func TestRedisLoadsTheScriptsUnderTheirSHA(t *testing.T) {
 	client := testredis.Start(t).Client(t)
-	for _, name := range []string{"throttle", "batch", "lone", "shadow", "refused"} {
-		s := script.New(name)
+	for _, name := range wholeScripts(t) {
+		s := New(name)
 		if sha, err := client.ScriptLoad(t.Context(), s.Body).Result(); err != nil || sha != s.SHA {
 			t.Errorf("%s: %s, %v; want %s", name, sha, err, s.SHA)
 		}

@@ -22,12 +22,9 @@ type Script struct {
 	SHA  string
 }
 
-// New builds src/name.lua. It panics if a part is missing, or cannot be minified.
+// New builds src/name.lua. It panics if a part is missing.
 func New(name string) *Script {
-	body, err := Minify(Source(name))
-	if err != nil {
-		panic(name + ".lua: " + err.Error())
-	}
+	body := minify(Source(name))
 	return &Script{Body: body, SHA: SHA(body)}
 }
 
