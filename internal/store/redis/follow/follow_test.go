@@ -406,6 +406,21 @@ func TestAFullDomainRefusesOnlyNewRecords(t *testing.T) {
 	})
 }
 
+func TestOneProcessesBriefBanDoesNotCutShortAnothersLongOne(t *testing.T) {
+	onRedis(t, func(t *testing.T, addr string) {
+		here, there := start(t, addr), start(t, addr)
+		banFor := func(p *process, length time.Duration) {
+			p.Table.BanFor("d", "ip=1", override.Terms{Until: time.Now().Add(length).UnixMilli()})
+			pass(100 * time.Millisecond) // it is stored, and the other has yet to look
+		}
+		banFor(here, time.Hour)
+		banFor(there, time.Second)
+		if pass(time.Minute); !here.bans("ip=1") || !there.bans("ip=1") {
+			t.Errorf("the ban of an hour has ended after a minute: %v", here.records(t))
+		}
+	})
+}
+
 func TestTheScriptAndATableChangeAlike(t *testing.T) {
 	onRedis(t, func(t *testing.T, addr string) {
 		p, table, random := start(t, addr), new(override.Table), rand.New(rand.NewPCG(1, 26))

@@ -40,12 +40,18 @@ local function write(field, old, value, countField, cap)
   return true
 end
 
+-- As in Table.BanFor, a rule's ban never replaces one that ends later. Another process may have just made that.
+local function shortensBan(field, old, value)
+  local oldEnd, newEnd = string.match(old, '^until=(%d+)'), string.match(value, '^until=(%d+)')
+  return string.find(field, '^ban_for:') and oldEnd and newEnd and tonumber(newEnd) < tonumber(oldEnd)
+end
+
 local replies = {}
 for i = 3, #ARGV, 5 do
   local field, value, expected = ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local old = read(field)
   local reply = '+' .. old
-  local changes = value ~= old and (expected == '' or expected == old)
+  local changes = value ~= old and (expected == '' or expected == old) and not shortensBan(field, old, value)
   if changes and not write(field, old, value, ARGV[i + 3], tonumber(ARGV[i + 4])) then
     reply = '-'
   end
