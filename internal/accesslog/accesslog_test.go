@@ -126,6 +126,7 @@ func TestColumnsHoweverTheyAreSaved(t *testing.T) {
 		"tabs":          "\tts\tuser\n\t1738108800\tzoë\n\t1738108801\ta,b\n",
 		"spaces":        "\n time , user \n1738108800 , zoë \n\n1738108801, \"a,b\"\n",
 		"joined":        "time,user\n1738108800,zoë\ntime,user\n1738108801,\"a,b\"\n",
+		"joined, mixed": "time,user\n1738108800,zoë\nuser,time\n\"a,b\",1738108801\n",
 		"bars":          "user  | time\nzoë   | 1738108800\na,b   | 1738108801\n",
 		"date and time": "date,time,user\n2025-01-29,00:00:00,zoë\n2025-01-29,00:00:01,\"a,b\"\n",
 		"time taken":    "time,timestamp,user\n0.02,1738108800,zoë\n0.5,1738108801,\"a,b\"\n",

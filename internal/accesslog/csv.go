@@ -79,13 +79,15 @@ func (t *table) next(e *Entry, skip func(Place, error)) error {
 		line, _ := t.rows.FieldPos(0)
 		*e = Entry{Place: t.place(line), format: t.format, names: t.names, values: trimCells(cells, len(t.names))}
 		t.line = e.Place.Line
-		if t.isFiller(e.values) {
-			continue
-		}
-		if len(e.values) == len(t.names) {
+		switch {
+		case !slices.ContainsFunc(e.values, func(cell string) bool { return cell != "" }): // an empty row
+		case len(e.values) != len(t.names):
+			skip(e.Place, widthError(len(t.names), len(e.values)))
+		case t.isHeader(e.values):
+			t.names = e.values
+		default:
 			return nil
 		}
-		skip(e.Place, widthError(len(t.names), len(e.values)))
 	}
 }
 
@@ -93,9 +95,9 @@ func widthError(header, row int) error {
 	return fmt.Errorf("the header has %d columns, and this row has %d", header, row)
 }
 
-// isFiller reports whether a row is empty, or is the header again, as where files were joined.
-func (t *table) isFiller(cells []string) bool {
-	return slices.Equal(cells, t.names) || !slices.ContainsFunc(cells, func(cell string) bool { return cell != "" })
+// isHeader reports whether a row has the header's names again, in any order, as where files were joined.
+func (t *table) isHeader(cells []string) bool {
+	return !slices.ContainsFunc(t.names, func(name string) bool { return !slices.Contains(cells, name) })
 }
 
 // A lineStream is an io.Reader of the lines that next gives.

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -60,7 +61,7 @@ func newGateway(set *rules.Set, domain string) *gateway {
 }
 
 // chooseSources settles where in a line each key and cost is looked for.
-func (g *gateway) chooseSources(given givenColumns, trusted []netip.Prefix) {
+func (g *gateway) chooseSources(given givenColumns, trusted []netip.Prefix) error {
 	parts := g.set.Sources(g.domain)
 	for _, key := range g.keys {
 		if parts[key].Kind == rules.Constant {
@@ -68,9 +69,13 @@ func (g *gateway) chooseSources(given givenColumns, trusted []netip.Prefix) {
 		}
 		s := g.requests.sourceFor(parts[key], trusted)
 		s.keys = append(s.keys, key)
-		if given[key] != nil && key != timeName {
-			s.given = given[key]
+		if given[key] == nil || key == timeName {
+			continue
 		}
+		if s.given != nil && !slices.Equal(s.given, given[key]) {
+			return fmt.Errorf("--column gives the keys %q different columns, but they have the same source: name one", s.keys)
+		}
+		s.given = given[key]
 	}
 	for _, name := range g.costs {
 		s := newCostSource(g.set.Cost(g.domain, name), given[name])
@@ -79,6 +84,7 @@ func (g *gateway) chooseSources(given givenColumns, trusted []netip.Prefix) {
 		}
 		g.costSources = append(g.costSources, s)
 	}
+	return nil
 }
 
 // read appends a line's values: one for each source, and if there are costs, one for each of those,

@@ -50,7 +50,9 @@ func newReading(config Config, gateways []*gateway) (*reading, error) {
 		return nil, err
 	}
 	for _, g := range gateways {
-		g.chooseSources(given, config.TrustedProxies)
+		if err := g.chooseSources(given, config.TrustedProxies); err != nil {
+			return nil, err
+		}
 	}
 	r := &reading{gateways: gateways, options: accesslog.Options{Pattern: config.Pattern}, unseen: given.all(), extents: map[extent]string{}}
 	if columns := given[timeName]; columns != nil {

@@ -168,6 +168,16 @@ func TestAColumnTakesThePlaceOfAnyGuess(t *testing.T) {
 	}
 }
 
+func TestKeysWithOneSourceCannotHaveTwoColumns(t *testing.T) {
+	const limit = "rate_limit: {unit: minute, requests_per_unit: 1}"
+	set := load(t, "sources: {user: header X-User, login: header X-User}\ndescriptors: [{key: user, "+limit+"}, {key: login, "+limit+"}]")
+	const text = "time,a,b\n1738108800,ada,bob\n"
+	wantText(t, refusal(t, Config{Rules: set, Logs: logs(text), Columns: []string{"user=a", "login=b"}}), `["login" "user"]`, "same source")
+	if report := run(t, Config{Rules: set, Logs: logs(text), Columns: []string{"user=a", "login=a"}}); report.Requests != 1 {
+		t.Error(textOf(t, report))
+	}
+}
+
 func TestAPatternReadsAnyText(t *testing.T) {
 	report := run(t, Config{
 		Rules:   load(t, perClient("unit: minute, requests_per_unit: 1")),
