@@ -58,6 +58,15 @@ func TestAMergedDomainMayHaveItsCostsInAnotherFile(t *testing.T) {
 	}
 }
 
+func TestSourcesAndCostsCanBeMergedFromAnAnchor(t *testing.T) {
+	const limits = "descriptors: [{key: ip, rate_limit: {unit: day, requests_per_unit: 9, cost: c}}, {key: user, rate_limit: {unit: day, requests_per_unit: 9}}]\n"
+	set := mustCompile(t, "domain: a\nsources: &sources {ip: client, user: bearer}\ncosts: &costs {c: {before: 7}}\n"+limits+
+		"---\ndomain: b\nsources: {<<: *sources, user: header X-User}\ncosts: {<<: [*costs]}\n"+limits)
+	if got := fmt.Sprint(set.Sources("b"), set.Cost("b", "c").Before); got != "map[ip:{client } user:{header X-User}] 7" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestAFileThatCannotBeParsedIsNotBlamedOnOthers(t *testing.T) {
 	_, _, err := Input{Files: []File{
 		{"a.yaml", []byte(withLimit("unit: day, requests_per_unit: 9, cost: c"))},

@@ -45,6 +45,8 @@ type field struct {
 
 func (f field) present() bool { return f.value != nil }
 
+func (f field) isMerge() bool { return f.key.ShortTag() == "!!merge" }
+
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
 // isBlank reports whether nothing at all was written, which YAML also reads as null.
@@ -112,6 +114,13 @@ func (l *loader) definitions(f field, what, remedy string) []field {
 		l.fail(f.line, f.name+" must be a mapping", remedy)
 	}
 	all := l.members(f.value)
+	if slices.ContainsFunc(all, field.isMerge) {
+		byName := l.mapping(f.value, func(member field) (string, bool) { return member.name, true })
+		all = nil
+		for _, name := range slices.Sorted(maps.Keys(byName)) {
+			all = append(all, byName[name])
+		}
+	}
 	for i, member := range all {
 		all[i].name, _ = l.literal(field{name: what, line: member.line, value: member.key})
 	}
@@ -128,12 +137,12 @@ func (l *loader) merged(n *yaml.Node, nameOf namer, depth int) map[string]field 
 	found := map[string]field{}
 	var merges []*yaml.Node
 	for _, f := range l.members(n) {
-		switch isMerge := f.key.ShortTag() == "!!merge"; {
-		case isMerge && f.value.Kind == yaml.SequenceNode:
+		switch {
+		case f.isMerge() && f.value.Kind == yaml.SequenceNode:
 			for _, item := range f.value.Content {
 				merges = append(merges, l.resolve(item))
 			}
-		case isMerge:
+		case f.isMerge():
 			merges = append(merges, f.value)
 		default:
 			if name, ok := nameOf(f); ok && found[name].present() {
