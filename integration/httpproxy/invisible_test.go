@@ -217,7 +217,9 @@ func TestADeadBackendIs502AndCostsNothing(t *testing.T) {
 func TestBadSettingsNameTheirRemedy(t *testing.T) {
 	rules, own := harness.FileHolding(t, "rules.yaml", plenty+"\n---\n"+strings.Replace(plenty, "domain: d", "domain: e", 1)), testredis.FreeAddr(t)
 	door := "--rules " + rules + " --http-proxy " + own
+	socket := "unix:" + filepath.Join(t.TempDir(), "s")
 	for args, want := range map[string]string{
+		door + " --domain d --http-proxy " + socket + " --backend " + socket: "own address",
 		"--http-proxy " + own:                                      "with --rules",
 		"--backend http://127.0.0.1:1":                             "with --http-proxy",
 		door:                                                       "name one with --backend",

@@ -28,14 +28,15 @@ const connectTimeout = 5 * time.Second
 func NewBackend(address string) (*Backend, error) {
 	b := new(Backend)
 	u, err := url.Parse(address)
+	isHTTP := err == nil && (u.Scheme == "http" || u.Scheme == "https")
 	switch path, isSocket := strings.CutPrefix(address, "unix:"); {
 	case isSocket && path != "":
 		b.scheme, b.host, b.socket = "http", "localhost", path
 	case err == nil && u.User != nil:
 		return nil, errors.New("--backend has a user, but each request keeps its own Authorization: remove it")
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+	case !isHTTP || u.Hostname() == "":
 		return nil, fmt.Errorf("--backend %q is no address of a server: write http://HOST:PORT, https://HOST:PORT or unix:PATH", address)
-	case u.Path != "" && u.Path != "/" || u.RawQuery != "":
+	case strings.TrimPrefix(u.Path, "/") != "" || u.RawQuery != "":
 		return nil, fmt.Errorf("--backend %q has a path or a query, but each request keeps its own: write %s://%s", address, u.Scheme, u.Host)
 	default:
 		b.scheme, b.host = u.Scheme, u.Host
@@ -63,8 +64,15 @@ func (b *Backend) dial(ctx context.Context, network, addr string) (net.Conn, err
 // Is reports whether the backend is plainly a listener of this process, so that each request would go round for ever.
 func (b *Backend) Is(listener net.Addr) bool {
 	own, isTCP := listener.(*net.TCPAddr)
+	if !isTCP {
+		return b.socket == listener.String()
+	}
 	target, err := net.ResolveTCPAddr("tcp", b.host)
-	return isTCP && err == nil && target.Port == own.Port && (target.IP.Equal(own.IP) || own.IP.IsUnspecified() && target.IP.IsLoopback())
+	if err != nil || target.Port != own.Port {
+		return false
+	}
+	listensEverywhere := own.IP.IsUnspecified()
+	return target.IP.Equal(own.IP) || listensEverywhere && target.IP.IsLoopback()
 }
 
 // RoundTrip implements http.RoundTripper.
