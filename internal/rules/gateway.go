@@ -19,12 +19,12 @@ type Descriptor struct {
 	Entries []Entry
 	// Cost is negative for a refund.
 	Cost int64
-	// Override, if set, takes the place of the rules.
-	Override *Override
+	// Limit, if set, takes the place of the rules.
+	Limit *OwnLimit
 }
 
-// An Override is a limit that a request brings with it.
-type Override struct {
+// An OwnLimit is a limit that a request brings with it. Envoy calls that an override.
+type OwnLimit struct {
 	Count int64
 	Unit  Unit
 }
@@ -41,9 +41,9 @@ type Match struct {
 // ApplyEach is Apply on a gateway's terms. It honours quota_mode and own limits, adds
 // up the costs of descriptors that come to one key, and says what each met.
 func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor) []Match {
-	entries, ownLimits := make([][]Entry, 0, 16), make([]*Override, 0, 16)
+	entries, ownLimits := make([][]Entry, 0, 16), make([]*OwnLimit, 0, 16)
 	for _, given := range descriptors {
-		entries, ownLimits = append(entries, given.Entries), append(ownLimits, given.Override)
+		entries, ownLimits = append(entries, given.Entries), append(ownLimits, given.Limit)
 	}
 	d := s.scope(domain)
 	matches, positions := make([]Match, len(descriptors)), map[string]int{}
@@ -81,7 +81,7 @@ func (s *Set) ApplyEach(c *engine.Call, domain string, descriptors []Descriptor)
 func (m Match) IsEmpty() bool { return len(m.Charges) == 0 && !m.Unlimited }
 
 // ownRule makes a rule of a request's own limit. usual is the rule that it stands in for, or nil.
-func (root *domainRoot) ownRule(o Override, usual *Rule) *Rule {
+func (root *domainRoot) ownRule(o OwnLimit, usual *Rule) *Rule {
 	r := &Rule{Domain: root.name, Label: "(override)", Count: o.Count, Burst: o.Count, forced: root.options.ChargeAlways, Quota: root.options.AllQuotas}
 	// A period that is too long is cut short, because a gateway would take an error for permission.
 	length := units[o.Unit.Name]

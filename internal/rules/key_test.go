@@ -48,7 +48,7 @@ func TestAnOverridesKeyIsBounded(t *testing.T) {
 		"many entries":  slices.Repeat([]Entry{{"k", strings.Repeat("v", 2000)}}, 60),
 	} {
 		var c engine.Call
-		set.ApplyEach(&c, "d", []Descriptor{{Entries: entries, Cost: 1, Override: &Override{Count: 1, Unit: Unit{"minute", 1}}}})
+		set.ApplyEach(&c, "d", []Descriptor{{Entries: entries, Cost: 1, Limit: &OwnLimit{Count: 1, Unit: Unit{"minute", 1}}}})
 		if key := c.Key(); len(key) != len("cl:fixed:d:"+hashed("")+":~minute") || seen[key] {
 			t.Errorf("%s: a key of %d bytes, seen before: %v", name, len(key), seen[key])
 		}

@@ -37,7 +37,7 @@ func (h *hit) isUnlimited() bool { return h.rule.Unlimited || h.overridden && h.
 // walk visits each rule that a request reaches, in the order of its descriptors. Those
 // must have been respelled. ownLimits is nil, or has each descriptor's own limit, if any.
 // It returns the request's Call.Unmatched.
-func (d scope) walk(descriptors [][]Entry, ownLimits []*Override, visit func(hit)) (unmatched string) {
+func (d scope) walk(descriptors [][]Entry, ownLimits []*OwnLimit, visit func(hit)) (unmatched string) {
 	unmatched = d.name
 	firstRules := make([]*Rule, 0, 16)
 	var replacers map[string]*Rule // by the name of the rule that each replaces

@@ -122,8 +122,8 @@ func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
 			d.Entries[j] = rules.Entry{Name: entry.GetKey(), Value: entry.GetValue()}
 		}
 		if limit := given.GetLimit(); limit != nil {
-			unit := rules.Unit{Name: overrideUnits[limit.Unit], Multiple: int64(max(1, limit.UnitMultiplier.GetValue()))}
-			d.Override = &rules.Override{Count: int64(limit.RequestsPerUnit), Unit: unit}
+			unit := rules.Unit{Name: ownLimitUnits[limit.Unit], Multiple: int64(max(1, limit.UnitMultiplier.GetValue()))}
+			d.Limit = &rules.OwnLimit{Count: int64(limit.RequestsPerUnit), Unit: unit}
 			if unit.Name == "" {
 				return nil, BadRequest(fmt.Sprintf("the limit of descriptor %d has no known unit: use SECOND, MINUTE, HOUR, DAY, MONTH or YEAR", i))
 			}
@@ -132,7 +132,7 @@ func descriptorsOf(request *rls.RateLimitRequest) ([]rules.Descriptor, error) {
 	return descriptors, nil
 }
 
-var overrideUnits = map[envoytype.RateLimitUnit]string{
+var ownLimitUnits = map[envoytype.RateLimitUnit]string{
 	envoytype.RateLimitUnit_SECOND: "second", envoytype.RateLimitUnit_MINUTE: "minute", envoytype.RateLimitUnit_HOUR: "hour",
 	envoytype.RateLimitUnit_DAY: "day", envoytype.RateLimitUnit_MONTH: "month", envoytype.RateLimitUnit_YEAR: "year",
 }

@@ -43,7 +43,8 @@ func readableResponse(h http.Header, costs []*rules.Cost) http.Header {
 		return slices.ContainsFunc(costs, func(cost *rules.Cost) bool { return cost.After.Kind == kind })
 	}
 	accepted := strings.Join(h["Accept-Encoding"], ",")
-	couldHideJSON := has(rules.AfterJSON) && (h["Range"] != nil || accepted != "" && accepted != "gzip")
+	onlyGzip := accepted == "" || accepted == "gzip"
+	couldHideJSON := has(rules.AfterJSON) && (h["Range"] != nil || !onlyGzip)
 	if !couldHideJSON && !has(rules.AfterHeader) {
 		return h
 	}
@@ -106,7 +107,8 @@ func (e *exchange) Wrote(p []byte, err error) {
 // cutShort is false for a client that hung up as soon as it had the whole of a body of known length.
 func (e *exchange) cutShort() bool {
 	hasAll := e.length == strconv.FormatInt(e.size, 10)
-	return !e.returned || e.sendFailed || e.ctx.Err() != nil && !hasAll
+	leftEarly := e.ctx.Err() != nil && !hasAll
+	return !e.returned || e.sendFailed || leftEarly
 }
 
 // outcome is for a response that has ended, with the headers and trailers h.

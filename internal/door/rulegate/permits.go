@@ -64,7 +64,8 @@ func (p *permits) decide(ctx context.Context, whole *engine.Call) {
 
 	whole.Charges = append(others.Charges, wanted.Charges...)
 	whole.Source, whole.Err = cmp.Or(others.Source, wanted.Source), cmp.Or(others.Err, wanted.Err)
-	if others.Err == nil && !others.Allowed() || !wanted.Allowed() {
+	othersDeny := others.Err == nil && !others.Allowed()
+	if othersDeny || !wanted.Allowed() {
 		whole.Err = nil // a denial outranks an error
 	}
 	if !goesOn(whole) {
