@@ -42,7 +42,8 @@ type Limit struct {
 	periods   *periods             // for a calendar
 }
 
-// Per returns a limit of count per period, which allows a burst of count.
+// Per returns a limit of count per period, which allows a burst of count. The rate may be
+// at most one a nanosecond. The period, and the time to regain a burst, may be at most 200 years.
 func Per(count int64, period time.Duration) Limit {
 	l := Limit{count: count, period: period}
 	if count > 0 {

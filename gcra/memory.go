@@ -18,9 +18,9 @@ var ErrFull = keyspace.ErrFull
 // NewMemory returns a store in this process's memory, for up to 16 million keys.
 func NewMemory() Store { return NewMemorySize(keyspace.DefaultMaxKeys) }
 
-// NewMemorySize returns a memory store for up to maxKeys keys, where a long key
-// counts as one more for every 256 bytes. At the cap it refuses new keys with
-// ErrFull: it never forgets a debt to make room.
+// NewMemorySize returns a memory store for up to maxKeys keys, of up to 1 MiB each. A long
+// key, or large state such as a log, counts as one more for every 256 bytes. At the cap
+// it refuses new keys with ErrFull: it never forgets a debt to make room.
 //
 // The store drops expired keys by itself and needs no closing. It never
 // blocks, and so ignores contexts.

@@ -2,7 +2,7 @@ package httplimit
 
 import "github.com/cellproxy/cellproxy/internal/door/httpreply"
 
-// Headers is a set of response headers, joined with |.
+// Headers is a set of response headers, joined with |. They never show a request's key.
 type Headers uint
 
 const (
@@ -18,7 +18,9 @@ const (
 	// XRateLimitRetryAfter is X-RateLimit-Retry-After, a copy of Retry-After.
 	XRateLimitRetryAfter
 	// IETFDraft10 is RateLimit and RateLimit-Policy, as defined by
-	// draft-ietf-httpapi-ratelimit-headers-10.
+	// draft-ietf-httpapi-ratelimit-headers-10. They show the policies' names, query-escaped.
+	// A full bucket has no t. For a limit that is not from gcra.Per, an allowed request's t is
+	// the time until the whole limit is free.
 	IETFDraft10
 	// IETFDraft12 is the same fields in draft 12, where RateLimit has a and w in
 	// place of r and t. With both drafts, it has all four.

@@ -51,7 +51,8 @@ type Options struct {
 
 	// FailOpen serves a request when the store fails. The default is to answer
 	// 503. Either way, an invalid policy or cost is answered with 500. A store that
-	// is overloaded has not failed, and gets 503.
+	// is overloaded has not failed, and gets 503. So does a request whose key is too long,
+	// or whose client has hung up. The rules' middleware still applies the limits that did not fail.
 	FailOpen bool
 
 	// Timeout, if positive, is how long the store may take before it has failed.

@@ -23,6 +23,10 @@ import (
 //
 // Only a request that can be replayed is retried. It has no body or has GetBody,
 // and it has an idempotent method or an Idempotency-Key or X-Idempotency-Key header.
+// As in net/http, a nil value for either marks the request without being sent.
+//
+// Retry-After may be seconds, with a fraction or a unit too, or a date. A date is measured
+// against the response's Date, so the two clocks need not agree. Of several, the longest counts.
 type Transport struct {
 	// Base sends the requests. The default is http.DefaultTransport.
 	Base http.RoundTripper
@@ -122,7 +126,6 @@ func replayable(req *http.Request) bool {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
 		return true
 	}
-	// As in net/http, a nil value marks the request without being sent.
 	_, marked := req.Header["Idempotency-Key"]
 	_, markedX := req.Header["X-Idempotency-Key"]
 	return marked || markedX

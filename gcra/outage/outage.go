@@ -32,6 +32,7 @@ const (
 	// Allow allows the call, and describes a bucket that was full.
 	Allow
 	// Deny denies the call, and describes an empty bucket that is free again within a second.
+	// So Limiter.Wait keeps trying until its deadline.
 	Deny
 	// Local applies the same limit from this process's memory, where every key
 	// starts full. What it admits is not charged to the store afterwards.

@@ -176,6 +176,8 @@ func visit(t *testing.T, addr, request string) {
 	}
 }
 
+// Whatever reaches the application must have been charged to every limit that applies to what it
+// saw. Another way to stand before an application is one more row of fronts.
 func TestAllThatReachesTheApplicationWasCounted(t *testing.T) {
 	for name, start := range fronts {
 		t.Run(name, func(t *testing.T) {

@@ -29,7 +29,8 @@ func (r *Requests) nextInline() (*Request, error) {
 const spaces = " \t\n\v\f\r"
 
 // cutWord follows Redis's sdssplitargs. A quote may open in the middle of a
-// word, and must end it.
+// word, and must end it. Valkey 9 also takes GET 'k'k: the relay passes that on as
+// malformed, and the connection then has no limiter commands.
 func cutWord(line string) (word, rest string, ok bool) {
 	end := strings.IndexAny(line, " \n\r\t\"'")
 	if end < 0 {

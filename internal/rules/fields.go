@@ -23,6 +23,7 @@ type section struct {
 }
 
 var (
+	// Envoy Gateway writes a name at the top of a file, which is ignored.
 	topSection        = section{"a rule file", "at the top of the file", []string{"domain", "descriptors", "sources", "costs", "name"}}
 	descriptorSection = section{"a descriptor", "in a descriptor, level with its key", []string{
 		"key", "value", "cidr", "rate_limit", "rate_limits", "descriptors", "shadow_mode", "share_threshold",

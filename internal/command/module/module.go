@@ -170,7 +170,8 @@ func (cs Commands) Named(reply *resp.Value, names []string) {
 }
 
 // Count edits the reply to COMMAND COUNT, given the server's own reply to
-// COMMAND INFO with Names.
+// COMMAND INFO with Names. Inside MULTI or behind a blocking command the server cannot
+// be asked, so the count is then one too high if it has the real module.
 func (cs Commands) Count(reply *resp.Value, known resp.Value) {
 	n, err := strconv.Atoi(reply.Text)
 	if err != nil {

@@ -55,6 +55,7 @@ func (s *sender) answerInTurn(reply pendingReply) error {
 
 // replyTo is for a command that has no handler. Its reply passes unread, unless the
 // command deletes keys for which the proxy may have local answers, which must go too.
+// Only a request's first MiB is held, so keys past that keep theirs.
 func (s *sender) replyTo(name []byte, req *resp.Request) pendingReply {
 	if !isDeletion(string(name)) || !s.door.Engine.HoldsAnswers() {
 		return pendingReply{}
@@ -72,6 +73,7 @@ func (s *sender) replyTo(name []byte, req *resp.Request) pendingReply {
 	}}
 }
 
+// isDeletion does not see FLUSHDB, EXPIRE or a script's DEL, so local answers outlast those.
 func isDeletion(name string) bool { return name == "del" || name == "unlink" }
 
 // subcommand is in lower case, and a view of the request where it was so already.

@@ -125,6 +125,7 @@ var replyModes = map[string]session.Muting{"on": 0, "off": session.MuteAll, "ski
 
 // mute serves CLIENT REPLY by dropping replies here. Redis is sent ON, which
 // needs the same rights, and goes on answering, so that the state stays known.
+// It follows Redis 7.0, and never drops pushes, MONITOR's lines or protocol errors.
 func (s *sender) mute(mode session.Muting) error {
 	s.outgoing.request = resp.AppendCommand(s.outgoing.request, "CLIENT", "REPLY", "ON")
 	s.outgoing.expect(pendingReply{edit: ifAccepted(func(r *receiver, reply *resp.Value) {

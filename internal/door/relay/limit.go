@@ -30,7 +30,7 @@ func (s *sender) limit(limiter *command.Command, req *resp.Request) error {
 		c.Charges, c.Err = c.Charges[:0], refusal
 		err = s.addLaneCall(limiter)
 	} else {
-		err = s.route(limiter, c, firstKey(limiter, req))
+		err = s.dispatch(limiter, c, firstKey(limiter, req))
 	}
 	if err == nil && req.Left > 0 {
 		err = s.client.In.Rest(nil)
@@ -46,8 +46,8 @@ func firstKey(limiter *command.Command, req *resp.Request) *string {
 	return &req.Args[1]
 }
 
-// route sends a call on its way. c is laneCalls.next.
-func (s *sender) route(limiter *command.Command, c *engine.Call, key *string) error {
+// dispatch sends a call by the route that chooseRoute picks. c is laneCalls.next.
+func (s *sender) dispatch(limiter *command.Command, c *engine.Call, key *string) error {
 	f := s.factsOf(c, key)
 	way := chooseRoute(f)
 	if way == byLane {
