@@ -281,10 +281,10 @@ func (c *Call) PlainGCRA() bool {
 	return c.Plain()
 }
 
-// GCRA is the ith charge of a call that is PlainGCRA.
-func (c *Call) GCRA(i int) cell.Charge {
+// GCRA is the ith charge of a call that is PlainGCRA. It is inlined, and so allocates nothing.
+func (c *Call) GCRA(i int) *cell.Charge {
 	charge := &c.Charges[i]
-	return cell.Charge{Limit: cell.LimitOf(&charge.Limit), Cost: charge.Cost, MaxWait: int64(c.MaxWait), Extra: c.Extra, Peek: c.Peek}
+	return &cell.Charge{Limit: cell.LimitOf(&charge.Limit), Cost: charge.Cost, MaxWait: int64(c.MaxWait), Extra: c.Extra, Peek: c.Peek}
 }
 
 // Result is the outcome of a call that is PlainGCRA. It describes the charge

@@ -8,6 +8,7 @@ package cell
 import (
 	"errors"
 	"math"
+	"math/bits"
 	"time"
 
 	"github.com/cellproxy/cellproxy/internal/algorithm"
@@ -40,7 +41,10 @@ type Limit struct {
 func (l Limit) Tolerance() int64 { return l.Interval * l.Burst }
 
 // Fits reports whether burst units of a positive interval are within MaxSpan.
-func Fits(interval, burst int64) bool { return burst <= int64(MaxSpan)/interval }
+func Fits(interval, burst int64) bool {
+	overflow, span := bits.Mul64(uint64(interval), uint64(max(burst, 0)))
+	return overflow == 0 && span <= uint64(MaxSpan)
+}
 
 // A Charge is what a call asks of one key.
 type Charge struct {

@@ -48,8 +48,7 @@ func firstKey(limiter *command.Command, req *resp.Request) *string {
 
 // dispatch sends a call by the route that chooseRoute picks. c is laneCalls.next.
 func (s *sender) dispatch(limiter *command.Command, c *engine.Call, key *string) error {
-	f := s.factsOf(c, key)
-	way := chooseRoute(f)
+	way, elsewhere := s.routeOf(c, key, !s.due(s.unconfirmed.blocker))
 	if way == byLane {
 		return s.addLaneCall(limiter)
 	}
@@ -66,9 +65,7 @@ func (s *sender) dispatch(limiter *command.Command, c *engine.Call, key *string)
 		if err := s.connectForCall(); err != nil {
 			return err
 		}
-		f = s.factsOf(call.Call, key)
-		f.mayWait = false
-		way = chooseRoute(f)
+		way, elsewhere = s.routeOf(call.Call, key, false)
 	}
 
 	call.since = time.Now()
@@ -83,15 +80,16 @@ func (s *sender) dispatch(limiter *command.Command, c *engine.Call, key *string)
 		return s.answerInTurn(pendingReply{call: call, size: command.ReportSize(call.Admin)})
 	}
 	s.sendInPlace(call, key)
-	if f.elsewhere {
+	if elsewhere {
 		// The lanes will decide it if Redis refuses it. Later commands must not run first.
 		return s.awaitRepliesEvenIfBlocked()
 	}
 	return s.flushIfLarge()
 }
 
-func (s *sender) factsOf(c *engine.Call, key *string) facts {
-	f := facts{
+// routeOf gathers the facts for chooseRoute. mayWait and elsewhere are two of them.
+func (s *sender) routeOf(c *engine.Call, key *string, mayWait bool) (way route, elsewhere bool) {
+	f := &facts{
 		hasCharges:    c.NeedsStore(),
 		overrides:     c.Admin != nil && c.Admin.Changes != nil,
 		badArguments:  c.Err != nil && key != nil,
@@ -99,14 +97,14 @@ func (s *sender) factsOf(c *engine.Call, key *string) facts {
 		plain:         s.session().Plain(),
 		inTransaction: s.session().InTransaction(),
 		behind:        s.unconfirmed.affects(c, s.progress.answered.flushes),
-		mayWait:       !s.due(s.unconfirmed.blocker),
+		mayWait:       mayWait,
 		callsInPlace:  s.unconfirmed.callsInPlace,
 	}
 	if f.overrides { // it passes no command, whatever the keys
 		f.behind = f.behind || !s.outgoing.empty() || s.due(s.flushed.flushes)
 	}
 	if !f.connected {
-		return f
+		return chooseRoute(f), false
 	}
 	up, node := s.door.Upstream, s.redis.Node
 	f.reachable = node.Reachable()
@@ -116,7 +114,7 @@ func (s *sender) factsOf(c *engine.Call, key *string) facts {
 		mayBeRedirected := up.Clustered() && (up.Owner(c.Key()) != node || len(c.Charges) > 1)
 		f.elsewhere = mayBeRedirected || up.CrossSlot(c)
 	}
-	return f
+	return chooseRoute(f), f.elsewhere
 }
 
 // addLaneCall makes laneCalls.next one of the calls that wait for a lane.

@@ -45,7 +45,7 @@ type facts struct {
 	callsInPlace int
 }
 
-func chooseRoute(f facts) route {
+func chooseRoute(f *facts) route {
 	free := f.plain && !f.behind
 	switch {
 	case !f.connected && f.inTransaction:

@@ -32,7 +32,7 @@ func TestChooseRoute(t *testing.T) {
 	} {
 		f := usual
 		tt.change(&f)
-		if got := chooseRoute(f); got != tt.want {
+		if got := chooseRoute(&f); got != tt.want {
 			t.Errorf("%s: route %d, want %d", name, got, tt.want)
 		}
 	}

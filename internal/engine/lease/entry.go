@@ -93,12 +93,12 @@ func (e *entry) update(c *engine.Call, asked, interval time.Duration) {
 	// A block that came short has emptied the bucket, and that is as good as a denial.
 	emptied := res.Extra < charge.Extra && res.Remaining < charge.Cost
 	if !res.Allowed || emptied {
-		e.deniedUntil = asked + min(max(e.retryAfter(&charge), interval/minDenialShare), interval)
+		e.deniedUntil = asked + min(max(e.retryAfter(charge), interval/minDenialShare), interval)
 		e.deniedCost = charge.Cost
 	}
 	if res.Extra > 0 {
 		e.tokens, e.expires = res.Extra, asked+interval
-		res = e.estimate(&charge, asked)
+		res = e.estimate(charge, asked)
 		res.Allowed = true
 		res.SetVerdict(&c.Charges[0].Verdict)
 	}

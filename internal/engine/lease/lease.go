@@ -112,14 +112,14 @@ func (t *Table) answerLocally(b *batch, db int, user string, first bool) (now ti
 		}
 		// A block on its way may hold what the store has since denied.
 		waits := first && e.refill != nil
-		answered := e.spend(&charge, now, &res) || !waits && e.deny(&charge, now, &res)
+		answered := e.spend(charge, now, &res) || !waits && e.deny(charge, now, &res)
 		switch {
 		case answered:
 			c.Source, c.Err = engine.Lease, nil
 			res.SetVerdict(&c.Charges[0].Verdict)
 			continue
 		case e.refill == nil:
-			c.Extra = e.blockSize(&charge)
+			c.Extra = e.blockSize(charge)
 			if c.Extra > 0 {
 				e.refill = make(chan struct{})
 			}

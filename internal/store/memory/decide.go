@@ -18,7 +18,7 @@ func Decide(space *keyspace.Space, c *engine.Call) {
 	if len(c.Charges) == 1 && c.PlainGCRA() {
 		var res cell.Result
 		charge := c.GCRA(0)
-		c.Err = Throttle(space, c.Key(), &charge, &res)
+		c.Err = Throttle(space, c.Key(), charge, &res)
 		res.SetVerdict(&c.Charges[0].Verdict)
 		return
 	}

@@ -37,8 +37,9 @@ func fitsKeyed(c *engine.Call) bool {
 type step struct {
 	capacity int64 // of a window
 	numbers  [4]int64
-	// flags are the algorithm's letter, shadow, quota, force, strict and carry.
-	flags [6]byte
+	letter   byte // the algorithm's
+
+	shadow, quota, force, strict, carry bool
 }
 
 // A try is a step that the script applies to a key some number of times.
@@ -49,43 +50,45 @@ type try struct {
 	limits int32
 }
 
-func stepOf(c *engine.Call, i int, now time.Time) (s step) {
+// set makes s the ith charge of a call. Steps are written where they stay, since
+// copying one that has just been written takes longer than the rest.
+func (s *step) set(c *engine.Call, i int, now time.Time) {
 	charge := &c.Charges[i]
 	l := &charge.Limit
-	s.flags = [...]byte{l.Algorithm.Name[0], flag(charge.Shadow), flag(charge.Quota), flag(charge.Force), flag(c.Strict), flag(l.Carry)}
 	if l.Algorithm == cell.Algorithm {
-		s.numbers = gcraNumbers(c, i)
+		s.setSpans(gcraSpans(c, i))
 	} else {
-		first, second, third := settings(l, now.UnixMilli())
-		s.capacity, s.numbers = l.Capacity, [...]int64{charge.SignedCost(), first, second, third}
+		s.capacity, s.numbers[0] = l.Capacity, charge.SignedCost()
+		s.numbers[1], s.numbers[2], s.numbers[3] = settings(l, now.UnixMilli())
 	}
+	s.letter = l.Algorithm.Name[0]
 	if c.Peek {
 		s.numbers[0] = 0
-		clear(s.flags[1:])
+	} else {
+		s.shadow, s.quota, s.force, s.strict, s.carry = charge.Shadow, charge.Quota, charge.Force, c.Strict, l.Carry
 	}
-	return s
 }
 
-// gcraNumbers are a charge's add and ceiling: see gcra_step.lua.
-func gcraNumbers(c *engine.Call, i int) [4]int64 {
+// gcraSpans are a charge's add and ceiling, in nanoseconds: see gcra_step.lua.
+func gcraSpans(c *engine.Call, i int) (add, ceiling int64) {
 	charge := c.GCRA(i)
 	switch refund := c.Charges[i].Refund; {
 	case c.Peek:
-		return splitSpans(0, 0)
+		return 0, 0
 	case refund > 0:
 		charge.Cost = -refund
-		return splitSpans(charge.Increment(), math.MaxInt64)
+		return charge.Increment(), math.MaxInt64
 	case !cell.Fits(charge.Interval, charge.Cost):
-		return splitSpans(int64(cell.MaxSpan)+1, charge.Tolerance())
+		return int64(cell.MaxSpan) + 1, charge.Tolerance()
 	case charge.Cost > charge.Burst: // no wait would make it fit
-		return splitSpans(charge.Increment(), charge.Tolerance())
+		return charge.Increment(), charge.Tolerance()
 	}
-	return splitSpans(charge.Increment(), charge.Tolerance()+charge.MaxWait)
+	return charge.Increment(), charge.Tolerance() + charge.MaxWait
 }
 
-func splitSpans(add, ceiling int64) [4]int64 {
+func (s *step) setSpans(add, ceiling int64) {
 	const ms = algorithm.Millisecond
-	return [4]int64{add / ms, add % ms, ceiling / ms, ceiling % ms}
+	s.numbers[0], s.numbers[1], s.numbers[2], s.numbers[3] = add/ms, add%ms, ceiling/ms, ceiling%ms
 }
 
 // plan turns the calls into tries.
@@ -101,28 +104,41 @@ func (e *Eval) plan(now time.Time) {
 			// Taking each part that fits comes to exactly as much as fits.
 			charge := c.GCRA(0)
 			for left := min(c.Extra, charge.Burst-charge.Cost); left > 0; left /= 2 {
-				numbers := splitSpans((left+1)/2*charge.Interval, charge.Tolerance()-charge.Increment())
-				e.addTry(step{numbers: numbers, flags: [6]byte{cell.Algorithm.Name[0]}}, keys[0], 1)
+				part := e.newTry(keys[0], 1)
+				part.letter = cell.Algorithm.Name[0]
+				part.setSpans((left+1)/2*charge.Interval, charge.Tolerance()-charge.Increment())
+				e.countTry()
 			}
 		}
 		for i := range c.Charges {
-			e.addTry(stepOf(c, i, now), keys[i], len(c.Charges))
+			e.newTry(keys[i], len(c.Charges)).set(c, i, now)
+			e.countTry()
 		}
 		keys = keys[len(c.Charges):]
 	}
 }
 
-// addTry counts equal calls of one limit as one try, if no other call on the key comes between them.
-func (e *Eval) addTry(s step, number int32, limits int) {
-	k := &e.keys[number]
-	if k.tries > 0 && limits == 1 {
-		if last := &e.tries[k.lastTry]; last.limits == 1 && last.step == s {
+// newTry adds a try on a key. Its caller fills in the step, and then calls countTry.
+func (e *Eval) newTry(key int32, limits int) *try {
+	e.tries = append(e.tries, try{})
+	t := &e.tries[len(e.tries)-1]
+	t.key, t.times, t.limits = key, 1, int32(limits)
+	return t
+}
+
+// countTry folds the newest try into its key's last, if they are equal calls of one limit.
+func (e *Eval) countTry() {
+	newest := len(e.tries) - 1
+	t := &e.tries[newest]
+	k := &e.keys[t.key]
+	if k.tries > 0 && t.limits == 1 {
+		if last := &e.tries[k.lastTry]; last.limits == 1 && last.step == t.step {
 			last.times++
+			e.tries = e.tries[:newest]
 			return
 		}
 	}
-	k.tries, k.lastTry = k.tries+1, len(e.tries)
-	e.tries = append(e.tries, try{s, number, 1, int32(limits)})
+	k.tries, k.lastTry = k.tries+1, newest
 }
 
 // appendTries writes the calls. Those in a row that differ only in their new keys make one run.
@@ -133,13 +149,15 @@ func (e *Eval) appendTries(dst []byte) []byte {
 	for tries := e.tries; len(tries) > 0; tries = tries[tries[0].limits:] {
 		start := len(dst)
 		dst = appendDoubles(dst, 1, int64(tries[0].limits))
-		for _, t := range tries[:tries[0].limits] {
+		for i := range tries[0].limits {
+			t := &tries[i]
 			position := int64(t.key) + 1
 			if t.key == keysUsed {
 				position, keysUsed = 0, keysUsed+1
 			}
 			dst = appendDoubles(appendDoubles(dst, position, t.capacity, int64(t.times)), t.numbers[:]...)
-			dst = append(append(dst, t.flags[:]...), flag(t.limits == 1 && e.keys[t.key].tries == 1))
+			private := t.limits == 1 && e.keys[t.key].tries == 1
+			dst = append(dst, t.letter, flag(t.shadow), flag(t.quota), flag(t.force), flag(t.strict), flag(t.carry), flag(private))
 		}
 		if runCalls > 0 && bytes.Equal(dst[runStart+doubleSize:start], dst[start+doubleSize:]) {
 			dst, runCalls = dst[:start], runCalls+1
