@@ -66,11 +66,16 @@ func (s *server) connect(id engine.Identity, settings []Setting, timeout time.Du
 		auth = []string{"AUTH", id.Password} // which is all that some servers take
 	}
 	c, err := s.connectWith(auth, id, settings, timeout)
-	if refusal, ok := errors.AsType[*Refusal](err); ok && id.Given && rediserr.UnknownCommand(refusal.Reply) {
-		// AUTH has been renamed.
+	refusal, refused := errors.AsType[*Refusal](err)
+	if refused && id.Given && isRenamed(refusal.Reply) {
 		return s.connectWith([]string{"HELLO", "2", "AUTH", id.User, id.Password}, id, settings, timeout)
 	}
 	return c, err
+}
+
+// isRenamed takes the reply to AUTH. Valkey 9 does not tell a client that has yet to sign in which commands it lacks.
+func isRenamed(reply rediserr.Reply) bool {
+	return rediserr.UnknownCommand(reply) || rediserr.HasCode(reply, "NOAUTH")
 }
 
 func (s *server) connectWith(auth []string, id engine.Identity, settings []Setting, timeout time.Duration) (*conn, error) {
