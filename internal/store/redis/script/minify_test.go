@@ -1,6 +1,7 @@
 package script
 
 import (
+	"encoding/binary"
 	"fmt"
 	"os"
 	"os/exec"
@@ -96,12 +97,13 @@ func wholeScripts(t *testing.T) []string {
 // BenchmarkEval shows what minifying is worth for a call in place, whose body Redis hashes each time.
 func BenchmarkEval(b *testing.B) {
 	client := testredis.StartLocal(b).Client(b)
+	look, _ := binary.Append(nil, binary.LittleEndian, []float64{0, 0, -1}) // no time, no cost and no room
 	for name, body := range map[string]string{"source": Source("lone"), "minified": New("lone").Body} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				pipe := client.Pipeline()
 				for range 100 {
-					pipe.Eval(b.Context(), body, []string{"k"}, make([]byte, 24))
+					pipe.Eval(b.Context(), body, []string{"k"}, look)
 				}
 				if _, err := pipe.Exec(b.Context()); err != nil {
 					b.Fatal(err)
