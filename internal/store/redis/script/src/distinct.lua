@@ -47,27 +47,29 @@ while position < #calls do
 
   -- text and life are what the step makes of an absent key, if anything.
   local apply, extend, text, life = step[1], step[2], step[3], step[4]
+  local setsAndReads = text and not declared
   for index = keysUsed + 1, keysUsed + count do
-    local key, stored, created = keys[skipped + index], lines[index], false
-    if not stored then
-      -- NX, because MGET gives false for a key of another type too.
-      if text and declared then
+    local key = keys[skipped + index]
+    local created, stored
+    if setsAndReads then
+      stored = command('SET', key, text, 'PX', life, 'NX', 'GET')
+      created = not stored
+    else
+      stored = lines[index]
+      if not stored and text then
+        -- NX, because MGET gives false for a key of another type too.
         created = command('SET', key, text, 'PX', life, 'NX')
         created = created and created.ok
-      elseif text then
-        stored = command('SET', key, text, 'PX', life, 'NX', 'GET') -- an error before Redis 7.0
-        created = not stored
-      end
-      if not created and (not stored or stored.err) then
-        stored = command('GET', key)
       end
     end
     if created then
       lines[index] = '0'
-    elseif stored and extend and extend(key, stored) then
-      lines[index] = stored
     else
-      lines[index] = charge(key, stored, apply)
+      -- Before Redis 7.0, NX with GET is an error.
+      if not stored or setsAndReads and stored.err then
+        stored = command('GET', key)
+      end
+      lines[index] = stored and extend and extend(key, stored) and stored or charge(key, stored, apply)
     end
   end
   keysUsed = keysUsed + count
