@@ -95,7 +95,8 @@ func stateSizes(l *lab) string {
 
 func growth(l *lab) string {
 	t := newTable("CPU per decision, in Redis and the proxy", "Small", "Large", "Ratio")
-	starts := []func() contender{func() contender { return l.viaProxy(l.redis()) }, l.embedded}
+	// One core can take over the default second to open and serve so many connections at once.
+	starts := []func() contender{func() contender { return l.viaProxy(l.redis(), "--timeout", "10s") }, l.embedded}
 	compare := func(title string, small, large contender, run func(c contender, large bool) sample) {
 		all := l.alternate([]contender{small, large}, func(c contender) sample { return run(c, c.front == large.front) })
 		t.row(title+", "+small.name, all[0].of(totalCPU).micros(), all[1].of(totalCPU).micros(), all[1].over(all[0], totalCPU).ratio())
