@@ -151,9 +151,10 @@ func timeLeft(ban *override.Record, now int64) algorithm.Span {
 // BanDenied takes a call that has been decided, and bans each descriptor that a limit with
 // ban_for has denied. Such a limit's wait becomes at least the ban's.
 func (s *Set) BanDenied(c *engine.Call) {
+	keepsBans := s != nil && s.table != nil
 	isRequest := !c.Peek && !c.FollowsUp
 	wasCounted := c.Err == nil && c.Source != engine.Fallback // the outage policy's denials say nothing of the caller
-	if s == nil || s.table == nil || !isRequest || !wasCounted {
+	if !keepsBans || !isRequest || !wasCounted {
 		return
 	}
 	for i := range c.Charges {

@@ -102,7 +102,10 @@ func (root *domainRoot) ruleOf(id string) (*Rule, []Entry) {
 	isHashed := strings.Contains(id, "=~") // so that its entries cannot be made into its key again
 	for r := n.firstRule(); r != nil; r = r.next {
 		isNamed := r.listed && r.Name == limit || !r.listed && limit == ""
-		if isNamed && !r.Unlimited && (isHashed || r.overrideID(r.key(entries)) == id) {
+		if !isNamed || r.Unlimited {
+			continue
+		}
+		if isHashed || r.overrideID(r.key(entries)) == id {
 			return r, entries
 		}
 	}

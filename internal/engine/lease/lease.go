@@ -42,7 +42,9 @@ func New(interval time.Duration) *Table {
 
 // Covers reports whether a Table may answer c.
 func Covers(c *engine.Call) bool {
-	if !c.Leasable || len(c.Charges) != 1 || !c.PlainGCRA() || c.Options != (engine.Options{}) {
+	isOneThrottle := len(c.Charges) == 1 && c.PlainGCRA()
+	hasOptions := c.Options != engine.Options{}
+	if !c.Leasable || !isOneThrottle || hasOptions {
 		return false
 	}
 	charge := &c.Charges[0]
